@@ -1,0 +1,1 @@
+"""Decisions about a conversation. Nothing here does I/O or reads a clock."""

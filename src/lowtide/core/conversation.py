@@ -1,0 +1,63 @@
+"""A conversation as the core sees it, whatever the provider's wire format."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Role = Literal["user", "assistant", "system"]
+
+
+class Call(Struct, frozen=True):
+    """A tool call. Free-text input appears as `{"input": text}`."""
+
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+class Output(Struct, frozen=True):
+    """A tool's result."""
+
+    call_id: str
+    text: str
+    is_error: bool = False
+    blocks: bytes | None = None
+    """Its wire form, if it holds more than text (an image, a document). Such an output is never shaped."""
+    pinned: bool = False
+    """The provider gives it a meaning of its own (it loads a tool, or its call is still open), so it stays."""
+
+
+class Stamp(Struct, frozen=True):
+    """The little that every request needs to know about every message."""
+
+    digest: bytes
+    """A hash of what the model reads, blind to what clients change without meaning to."""
+    reasoning: str = ""
+    """A hash of its signed reasoning, or "" for none. Tells apart two replies that read the same."""
+    marks: tuple[int, ...] = ()
+    """The lifetime in seconds of each cache breakpoint on it."""
+
+
+class Message(Struct, frozen=True):
+    """One entry of a history. A whole model reply is always exactly one."""
+
+    role: Role
+    stamp: Stamp
+    chars: int = 0
+    """How much it weighs in the prompt, in characters of text."""
+    positions: int = 1
+    """How far it uses up a cache breakpoint's lookback."""
+    texts: tuple[str, ...] = ()
+    calls: tuple[Call, ...] = ()
+    outputs: tuple[Output, ...] = ()
+
+
+def strings(value: Any) -> str:
+    """Every scalar in a JSON value, a line each: a tool input as a model reads it."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        return "\n".join(map(strings, value.values()))
+    if isinstance(value, list):
+        return "\n".join(map(strings, value))
+    return "" if value is None else str(value)

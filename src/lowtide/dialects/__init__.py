@@ -1,0 +1,1 @@
+"""Each provider's wire format, read into and edited from the neutral conversation."""

@@ -1,0 +1,1 @@
+"""Prices, model rules, token counts and the provider's cache."""

@@ -1,0 +1,1 @@
+"""What was spent, against what a direct connection would have cost."""

@@ -1,0 +1,1 @@
+"""Which old tool outputs to take out of a history, and when."""
