@@ -1,0 +1,28 @@
+"""The Anthropic Messages API."""
+
+from typing import Literal
+
+from lowtide.dialects.anthropic import messages, reply, request
+from lowtide.dialects.base import Splicer
+
+
+class Anthropic:
+    name = "anthropic"
+    provider: Literal["anthropic", "openai"] = "anthropic"
+    can_clear = True
+
+    parse = staticmethod(request.parse)
+    render = staticmethod(request.render)
+    ping = staticmethod(request.ping)
+    refusal = staticmethod(request.refusal)
+    error = staticmethod(request.error)
+    read = staticmethod(messages.read)
+    edit = staticmethod(messages.edit)
+    mark = staticmethod(messages.mark)
+    retime = staticmethod(messages.retime)
+    strip_reasoning = staticmethod(messages.strip_reasoning)
+    answers = staticmethod(messages.answers)
+    join = staticmethod(messages.join)
+
+    def splicer(self, streamed: bool, expand: bool) -> Splicer:
+        return reply.StreamSplicer(expand) if streamed else reply.WholeSplicer(expand)

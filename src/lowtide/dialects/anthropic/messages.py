@@ -1,0 +1,181 @@
+"""Reads and edits the entries of an Anthropic history. Blocks that an edit does not touch keep their bytes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Raw
+from xxhash import xxh3_64_hexdigest, xxh3_128_digest
+
+from lowtide.core.conversation import Call, Message, Output, Role, Stamp, strings
+from lowtide.dialects.base import Answer, Edit, Entry
+from lowtide.dialects.wire import Fields, Unreadable, array, canonical, dumps, field, loads, raw
+
+Json = dict[str, Any]
+
+LIFETIMES = {"5m": 300, "1h": 3600}
+REASONING = ("thinking", "redacted_thinking")
+ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+BLOCK_CHARS = 22  # the framing that the provider puts around each block
+MEDIA_CHARS = 4000  # an image is billed by its area, at most about 1,600 tokens
+
+
+def lifetime(holder: Json) -> int:
+    mark = holder.get("cache_control")
+    return LIFETIMES.get(mark.get("ttl"), 300) if mark else 0
+
+
+def cache_control(seconds: int) -> Json:
+    return {"type": "ephemeral", "ttl": "1h"} if seconds == 3600 else {"type": "ephemeral"}
+
+
+def as_blocks(content: Any) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def unmarked(block: Json) -> Json:
+    return {name: value for name, value in block.items() if name != "cache_control" and value is not None}
+
+
+def read(entry: Entry) -> Message:
+    try:
+        return _read(loads(entry, Json))
+    except (AttributeError, KeyError, TypeError, RecursionError) as error:
+        raise Unreadable(f"not a message: {error!r}") from error
+
+
+def _read(message: Json) -> Message:
+    role = ROLES[message["role"]]
+    texts, calls, outputs, signatures, marks = [], [], [], [], []
+    identity: list[Any] = []
+    chars = positions = 0
+    previous = ""
+    for block in as_blocks(message["content"]):
+        kind = block["type"]
+        if kind in REASONING:
+            signatures.append(block.get("signature") or block.get("data") or "")
+            chars += max(len(block.get("thinking", "")), len(signatures[-1]) // 2)
+            continue
+        if kind == "text":
+            texts.append(block["text"])
+            chars += len(block["text"])
+            if role != "assistant":
+                identity.append(block["text"])
+        elif kind == "tool_use":
+            # Clients add defaults to the input that they echo, so the id stands for it.
+            calls.append(Call(block["id"], block["name"], {**block["input"]}))
+            identity.append((block["id"], block["name"]))
+            chars += len(strings(block["input"]))
+        elif kind == "tool_result":
+            parts = as_blocks(block.get("content"))
+            marks += filter(None, map(lifetime, parts))
+            outputs.append(output := _output(block, parts))
+            identity.append((output.call_id, output.is_error, output.text, output.blocks))
+            chars += len(output.text) + MEDIA_CHARS * sum(p["type"] in ("image", "document") for p in parts)
+        else:
+            identity.append((kind, block.get("id")) if role == "assistant" else unmarked(block))
+            chars += MEDIA_CHARS if kind in ("image", "document") else len(strings(block))
+        marks += filter(None, [lifetime(block)])
+        chars += BLOCK_CHARS
+        positions += kind != previous or kind not in ("tool_use", "tool_result")
+        previous = kind
+    if role == "assistant":  # clients drop blank text, and trim it
+        identity.append("".join(map(str.strip, texts)))
+    reasoning = xxh3_64_hexdigest(dumps(signatures)) if signatures else ""
+    stamp = Stamp(xxh3_128_digest(canonical((role, identity))), reasoning, tuple(marks))
+    return Message(role, stamp, chars, positions, tuple(texts), tuple(calls), tuple(outputs))
+
+
+def _output(block: Json, parts: list[Json]) -> Output:
+    kinds = {part["type"] for part in parts}
+    return Output(
+        call_id=block["tool_use_id"],
+        text="\n".join(part["text"] for part in parts if part["type"] == "text"),
+        is_error=bool(block.get("is_error")),
+        blocks=canonical([unmarked(part) for part in parts]) if kinds - {"text"} else None,
+        pinned="tool_reference" in kinds or block.get("status") == "running",
+    )
+
+
+def raw_blocks(content: Raw | None) -> list[Fields]:
+    if content is None or content == Raw(b"null"):
+        return []
+    if memoryview(content)[:1] == b'"':
+        return [{"type": raw("text"), "text": content}]
+    return loads(content, list[Fields])
+
+
+def _kind(block: Fields) -> str:
+    return field(block, "type", str, "")
+
+
+def _open(entry: Entry) -> tuple[list[Fields], list[Fields]]:
+    """The messages of an entry, and the blocks of the last."""
+    messages = loads(array([entry]), list[Fields])
+    return messages, raw_blocks(messages[-1]["content"])
+
+
+def _close(messages: list[Fields], blocks: list[Fields]) -> bytes:
+    messages[-1]["content"] = raw(blocks)
+    return b",".join(map(dumps, messages))
+
+
+def edit(entry: Entry, edit: Edit) -> bytes:
+    messages, blocks = _open(entry)
+    by_kind: dict[str, list[Fields]] = {}
+    for block in blocks:
+        by_kind.setdefault(_kind(block), []).append(block)
+    for at, text in edit.texts.items():
+        by_kind["text"][at]["text"] = raw(text)
+    for at, text in edit.outputs.items():
+        result = by_kind["tool_result"][at]
+        marks = [part["cache_control"] for part in raw_blocks(result.get("content")) if "cache_control" in part]
+        result["content"] = raw([{"type": "text", "text": text, "cache_control": marks[-1]}] if marks else text)
+    for at, names in edit.inputs.items():
+        call = by_kind["tool_use"][at]
+        call["input"] = raw({k: v for k, v in loads(call["input"], Fields).items() if k not in names})
+    if edit.note:
+        moved = {"cache_control": mark} if (mark := blocks[-1].pop("cache_control", None)) else {}
+        blocks.append({"type": raw("text"), "text": raw(edit.note), **moved})
+    return _close(messages, blocks)
+
+
+def mark(entry: Entry, seconds: int) -> bytes | None:
+    messages, blocks = _open(entry)
+    if not blocks or _kind(blocks[-1]) in REASONING or blocks[-1].get("text") == Raw(b'""'):
+        return None
+    blocks[-1]["cache_control"] = raw(cache_control(seconds))
+    return _close(messages, blocks)
+
+
+def retime_blocks(blocks: list[Fields], seconds: int) -> list[Fields]:
+    for block in blocks:
+        if old := field(block, "cache_control", Json, {}):
+            del block["cache_control"]
+            if seconds:
+                block["cache_control"] = raw({k: v for k, v in old.items() if k != "ttl"} | cache_control(seconds))
+        if _kind(block) == "tool_result" and any("cache_control" in p for p in raw_blocks(block.get("content"))):
+            block["content"] = raw(retime_blocks(raw_blocks(block["content"]), seconds))
+    return blocks
+
+
+def retime(entry: Entry, seconds: int) -> bytes:
+    messages, blocks = _open(entry)
+    return _close(messages, retime_blocks(blocks, seconds))
+
+
+def strip_reasoning(entry: Entry) -> bytes:
+    messages, blocks = _open(entry)
+    return _close(messages, [block for block in blocks if _kind(block) not in REASONING])
+
+
+def answers(answers: Sequence[Answer]) -> bytes:
+    results = [
+        {"type": "tool_result", "tool_use_id": a.call_id, "content": Raw(a.blocks) if a.blocks else a.text}
+        for a in answers
+    ]
+    return dumps({"role": "user", "content": results})
+
+
+def join(answers: bytes, entry: Entry) -> bytes:
+    messages, blocks = _open(entry)
+    return _close(messages, _open(answers)[1] + blocks)

@@ -1,0 +1,169 @@
+"""Reads and writes everything in an Anthropic request but its history."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_hexdigest
+
+from lowtide.core import expand_tool
+from lowtide.core.conversation import strings
+from lowtide.core.markers import EXPAND_TOOL
+from lowtide.dialects.anthropic.messages import (
+    Json,
+    as_blocks,
+    cache_control,
+    lifetime,
+    raw_blocks,
+    retime_blocks,
+    unmarked,
+)
+from lowtide.dialects.base import Clearing, Dressing, Entry, Head, Headers, Refusal, Request, Wire
+from lowtide.dialects.wire import Fields, Unreadable, array, canonical, dumps, field, loads, raw, unmask
+
+CLEARING_BETA = "context-management-2025-06-27"
+CACHE_SETTINGS = ("tool_choice", "thinking", "output_config", "speed")
+BILLING_LINE = "x-anthropic-billing-header"  # Claude Code's first system block, which may differ on every request
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+REFUSALS: dict[Refusal, tuple[bytes, ...]] = {
+    "too_long": (b"prompt is too long",),
+    "clearing": (b"context_management", b"clear_tool_uses", CLEARING_BETA.encode()),
+    "breakpoints": (b"cache_control",),
+}
+EXPAND = raw({"name": EXPAND_TOOL, "description": expand_tool.DESCRIPTION, "input_schema": expand_tool.SCHEMA})
+
+
+class _Preamble(Struct, frozen=True):
+    """The tools or the system prompt."""
+
+    digest: str
+    chars: int
+    marks: tuple[int, ...]
+    names: frozenset[str]
+    last_text: str
+
+
+@lru_cache(maxsize=32)
+def _preamble(data: bytes) -> _Preamble:
+    blocks = as_blocks(loads(data, object))
+    cached = [unmarked(b) for b in blocks if not (b.get("defer_loading") or b.get("text", "").startswith(BILLING_LINE))]
+    return _Preamble(
+        digest=xxh3_64_hexdigest(canonical(cached)),
+        chars=len(strings(cached)),
+        marks=tuple(filter(None, map(lifetime, blocks))),
+        names=frozenset(block["name"] for block in blocks if "name" in block),
+        last_text=blocks[-1].get("text", "") if blocks else "",
+    )
+
+
+def parse(body: bytes, headers: Headers) -> Request:
+    try:
+        return _parse(body, headers)
+    except (AttributeError, KeyError, TypeError, RecursionError) as error:
+        raise Unreadable(f"not a Messages request: {error!r}") from error
+
+
+def _parse(body: bytes, headers: Headers) -> Request:
+    fields = loads(body, Fields)
+    tools, system = (_preamble(bytes(fields.get(name, b"null"))) for name in ("tools", "system"))
+    settings = {name: field(fields, name, object, None) for name in CACHE_SETTINGS}
+    edits = [edit["type"] for edit in field(fields, "context_management", Json, {}).get("edits") or []]
+    thread = field(fields, "thread", Json, {})
+    claude_session = headers.get("x-claude-code-session-id", "")
+    refusal = None
+    if thread and claude_session:
+        refusal = error(400, "lowtide needs the whole history.", error_code="thread_unsupported_request")
+    return Request(
+        body=body,
+        headers=headers,
+        fields=fields,
+        entries=loads(fields["messages"], list[Raw]),
+        head=Head(loads(fields["model"], str), tools.digest, system.digest, xxh3_64_hexdigest(canonical(settings))),
+        head_chars=tools.chars + system.chars,
+        head_marks=tools.marks + system.marks,
+        auto_mark=lifetime({"cache_control": field(fields, "cache_control", Json, {})}),
+        system=system.last_text,
+        has_tools=tools.chars > 0,
+        may_call=field(fields, "tool_choice", Json, {}).get("type") not in ("tool", "none"),
+        nested=EXPAND_TOOL in tools.names,
+        held=thread.get("previous_message_id", "") if thread else None,
+        self_clearing="compaction" in fields or any(not kind.startswith("clear_thinking") for kind in edits),
+        session=claude_session or headers.get("x-session-id", ""),
+        subagent="x-claude-code-agent-id" in headers or "x-parent-session-id" in headers,
+        aside=headers.get("x-claude-code-request-class") == "compaction" or "compaction" in fields,
+        subscription="sk-ant-oat" in headers.get("authorization", "") or "oauth-" in headers.get("anthropic-beta", ""),
+        refusal=refusal,
+    )
+
+
+def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
+    fields, headers = {**request.fields, "messages": array(entries)}, request.headers
+    if dressing.mark_head or dressing.unmark_head or dressing.lifetime or dressing.split:
+        _dress_head(fields, dressing)
+    if dressing.expand:  # first, because clients append to the list
+        fields["tools"] = array([EXPAND, *field(fields, "tools", list[Raw], [])])
+    if dressing.clearing and "compaction" not in fields:
+        management = field(fields, "context_management", Json, {})
+        edits = [*(management.get("edits") or []), _clearing_edit(dressing.clearing, dressing.calls)]
+        fields["context_management"] = raw(management | {"edits": edits})
+        if CLEARING_BETA not in (betas := headers.get("anthropic-beta", "")):
+            headers = {**headers, "anthropic-beta": f"{betas},{CLEARING_BETA}".lstrip(",")}
+    return Wire(unmask(dumps(fields)), headers)
+
+
+def _clearing_edit(clearing: Clearing, calls: int) -> Json:
+    """`keep` grows with every new call, so that the cut holds still and the cache stays warm."""
+    edit: Json = {
+        "type": "clear_tool_uses_20250919",
+        "trigger": {"type": "input_tokens", "value": 1},
+        "keep": {"type": "tool_uses", "value": calls - clearing.calls},
+    }
+    optional = {"exclude_tools": clearing.exclude, "clear_tool_inputs": clearing.inputs}
+    return edit | {name: tools for name, tools in optional.items() if tools}
+
+
+def _dress_head(fields: Fields, dressing: Dressing) -> None:
+    tools, system = raw_blocks(fields.get("tools")), raw_blocks(fields.get("system"))
+    if dressing.split:
+        text = loads(system[-1]["text"], str)
+        system.append({"type": raw("text"), "text": raw(text[dressing.split :])})
+        system[-2]["text"] = raw(text[: dressing.split])
+    if dressing.unmark_head:
+        del next(block for block in tools + system if field(block, "cache_control", Json, {}))["cache_control"]
+    if dressing.mark_head:
+        loaded = [tool for tool in tools if not field(tool, "defer_loading", bool, False)]
+        stable = [block for block in system[: -1 if dressing.split else None] if field(block, "text", str, "")]
+        for block in (loaded + stable)[-1:]:
+            block["cache_control"] = raw(cache_control(dressing.mark_head))
+    if dressing.lifetime:
+        retime_blocks([*tools, *system, fields], dressing.lifetime)
+    fields |= {name: raw(blocks) for name, blocks in (("tools", tools), ("system", system)) if blocks}
+
+
+def ping(wire: Wire) -> Wire | None:
+    fields = loads(wire.body, Fields)
+    if (
+        field(fields, "thinking", Json, {}).get("type") == "enabled"
+        or field(fields, "tool_choice", Json, {}).get("type") in ("any", "tool")
+        or field(fields, "output_config", Json, {}).get("format")
+    ):
+        return None
+    fields.pop("stream", None)
+    return Wire(unmask(dumps(fields | {"max_tokens": raw(0)})), wire.headers)
+
+
+def refusal(status: int, body: bytes) -> Refusal:
+    found = (name for name, words in REFUSALS.items() if status == 400 and any(word in body for word in words))
+    return next(found, "other")
+
+
+def error(status: int, message: str, **details: str) -> bytes:
+    problem: Json = {"type": ERROR_TYPES.get(status, "api_error"), "message": message}
+    return dumps({"type": "error", "error": problem | ({"details": details} if details else {})})

@@ -1,0 +1,221 @@
+"""The seam between the core and a provider's wire format.
+
+The core handles *entries*: the bytes of one or more comma-joined elements of the request's history array. It never
+looks inside one. A dialect groups elements so that a whole model reply is exactly one entry.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol
+
+from msgspec import Raw, Struct
+
+from lowtide.core.conversation import Call, Message
+from lowtide.dialects.wire import Fields
+
+Entry = bytes | Raw
+Headers = Mapping[str, str]
+"""Names are in lower case."""
+
+
+class Head(Struct, frozen=True, array_like=True):
+    """What precedes the history in the cache key, each part as a name or a hash."""
+
+    model: str
+    tools: str = ""
+    system: str = ""
+    settings: str = ""
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """A client's request, split but not decoded."""
+
+    body: bytes
+    headers: Headers
+    fields: Fields
+    entries: Sequence[Entry]
+    head: Head
+    head_chars: int = 0
+    head_marks: tuple[int, ...] = ()
+    """The lifetime of each cache breakpoint before the history."""
+    auto_mark: int = 0
+    """The lifetime of a breakpoint that the provider is asked to put at the end, or 0."""
+    system: str = ""
+    """The last block of the system prompt, where the dialect can split it."""
+    has_tools: bool = False
+    may_call: bool = True
+    """The model is free to choose a tool."""
+    nested: bool = False
+    """It declares the expand tool already, so it has been through lowtide."""
+    held: str | None = None
+    """The provider holds the history: the id of the reply that this continues, or "" for the first request."""
+    self_clearing: bool = False
+    """The client has the provider clear or compact its history."""
+    session: str = ""
+    subagent: bool = False
+    aside: bool = False
+    """The client says that nothing will extend it: a compaction, a title."""
+    subscription: bool = False
+    refusal: bytes | None = None
+    """The body of a 400 that makes this client send its whole history instead."""
+
+
+class Edit(Struct, frozen=True, omit_defaults=True):
+    """Changes to one entry, by position in its `Message`."""
+
+    outputs: dict[int, str] = {}
+    texts: dict[int, str] = {}
+    inputs: dict[int, tuple[str, ...]] = {}
+    """The fields to leave out of each call."""
+    note: str = ""
+    """Text to append."""
+
+
+class Clearing(Struct, frozen=True, omit_defaults=True):
+    """Has the provider clear the results of the oldest `calls` tool calls."""
+
+    calls: int
+    exclude: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    """The tools whose inputs go too."""
+
+
+class Dressing(Struct, frozen=True, kw_only=True):
+    """What lowtide changes in a request besides its entries."""
+
+    expand: bool = False
+    clearing: Clearing | None = None
+    calls: int = 0
+    """How many tool calls the entries hold."""
+    mark_head: int = 0
+    """The lifetime of a breakpoint to add before the history, or 0."""
+    unmark_head: bool = False
+    """Leave out the first breakpoint before the history, to free its slot."""
+    lifetime: int = 0
+    """The lifetime to give every breakpoint outside the entries, or 0 to leave them."""
+    split: int = 0
+    """Where to split `Request.system` into two blocks, with the breakpoint on the first; or 0."""
+
+
+class Wire(Struct, frozen=True):
+    """A request as it leaves."""
+
+    body: bytes
+    headers: Headers
+
+
+class Usage(Struct, frozen=True, array_like=True):
+    """Tokens by the rate at which they are billed. No token is in two fields."""
+
+    fresh: int = 0
+    read: int = 0
+    written: int = 0
+    written_long: int = 0
+    output: int = 0
+
+    @property
+    def cached(self) -> int:
+        return self.read + self.written + self.written_long
+
+    @property
+    def input(self) -> int:
+        return self.fresh + self.cached
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
+
+
+class Reply(Struct, frozen=True, kw_only=True):
+    """One upstream response, or as much of it as came."""
+
+    id: str = ""
+    entry: bytes = b""
+    """As it must be sent back, its answerable expand calls included."""
+    complete: bool = False
+    expands: tuple[Call, ...] = ()
+    """Expand calls that await an answer."""
+    has_client_calls: bool = False
+    usage: Usage = Usage()
+    """For the prompt as it was sent."""
+    billed: Usage = Usage()
+    """That and whatever the provider went on to do by itself."""
+    cleared: int = 0
+    """How many tool uses the provider says that it cleared."""
+    reasoning_lost: int = 0
+    """How many reasoning blocks the provider says that it dropped."""
+
+
+class Answer(Struct, frozen=True):
+    """The result of an expand call."""
+
+    call_id: str
+    text: str
+    blocks: bytes | None = None
+    """An `Output.blocks` to return in place of the text."""
+
+
+Refusal = Literal["too_long", "clearing", "breakpoints", "other"]
+
+
+class Splicer(Protocol):
+    """Makes one reply for the client out of one or more upstream rounds, with the expand calls left out."""
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Takes upstream bytes, and returns what the client can have at once. The reply's end is held back."""
+
+    def end_round(self) -> Reply:
+        """The upstream response is over. Whatever is fed next belongs to a new one."""
+
+    def say(self, text: str) -> bytes:
+        """Adds text of lowtide's own to the reply."""
+
+    def seen(self) -> bytes:
+        """The reply so far as the client will send it back."""
+
+    def finish(self) -> bytes:
+        """The end of the reply, with the last round's input tokens and the sum of the output tokens."""
+
+    def fail(self, body: bytes) -> bytes:
+        """Ends a stream that has begun, with the error response `body`."""
+
+
+class Dialect(Protocol):
+    name: str
+    provider: Literal["anthropic", "openai"]
+    can_clear: bool
+    """It understands `Dressing.clearing`."""
+
+    def parse(self, body: bytes, headers: Headers) -> Request:
+        """Raises `Unreadable`, as does `read`."""
+
+    def read(self, entry: Entry) -> Message: ...
+
+    def edit(self, entry: Entry, edit: Edit) -> bytes:
+        """Breakpoints survive, with their lifetimes."""
+
+    def mark(self, entry: Entry, seconds: int) -> bytes | None:
+        """With a breakpoint at its end, or None if it cannot carry one."""
+
+    def retime(self, entry: Entry, seconds: int) -> bytes:
+        """With every breakpoint on it given that lifetime, or removed for 0."""
+
+    def strip_reasoning(self, entry: Entry) -> bytes: ...
+
+    def answers(self, answers: Sequence[Answer]) -> bytes:
+        """The entry that answers expand calls."""
+
+    def join(self, answers: bytes, entry: Entry) -> bytes:
+        """One entry of `answers` and the client's `entry`, for an expand call that came beside the client's."""
+
+    def render(self, request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire: ...
+
+    def ping(self, wire: Wire) -> Wire | None:
+        """A request that refreshes the cache of `wire` for no output, if there is one."""
+
+    def splicer(self, streamed: bool, expand: bool) -> Splicer:
+        """With `expand` false, lowtide has not declared the tool, and hides no call."""
+
+    def refusal(self, status: int, body: bytes) -> Refusal:
+        """What an error response objects to."""
+
+    def error(self, status: int, message: str) -> bytes:
+        """An error response's body."""

@@ -1,0 +1,88 @@
+"""JSON and server-sent events, as every dialect needs them."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+T = TypeVar("T")
+Fields = dict[str, Raw]
+"""An object whose values are still the bytes that came."""
+
+# JavaScript clients cut strings in the middle of a character, which leaves an escape that is not Unicode.
+# Inside lowtide it stands as two noncharacters and its hex digits; `unmask` restores it on the way out.
+_MASK = "\ufdd0\ufdd1".encode()
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|\\u(d[89a-f][0-9a-f]{2})", re.IGNORECASE)
+_MASKED = re.compile(_MASK + rb"([dD][89a-fA-F][0-9a-fA-F]{2})")
+_EVENT_END = re.compile(rb"\r?\n\r?\n")
+
+dumps = msgspec.json.Encoder().encode
+canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Unreadable(ValueError):
+    """The bytes are not what the dialect describes."""
+
+
+@cache
+def _decoder(type: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(type, float_hook=float)
+
+
+def loads(data: bytes | Raw, type: type[T]) -> T:
+    decode = _decoder(type).decode  # type: ignore[arg-type]
+    try:
+        try:
+            value: T = decode(data)
+        except msgspec.DecodeError as error:
+            if isinstance(error, msgspec.ValidationError):
+                raise
+            value = decode(_ESCAPE.sub(lambda m: _MASK + m[1] if m[1] else m[0], bytes(data)))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Unreadable(str(error)) from error
+    return value
+
+
+def unmask(data: bytes) -> bytes:
+    return _MASKED.sub(rb"\\u\1", data) if _MASK in data else data
+
+
+def raw(value: Any) -> Raw:
+    return Raw(dumps(value))
+
+
+def field(fields: Fields, name: str, type: type[T], default: T) -> T:
+    """One field, decoded. Null counts as absent."""
+    value = fields.get(name)
+    return default if value is None or value == Raw(b"null") else loads(value, type)
+
+
+def array(entries: Iterable[bytes | Raw]) -> Raw:
+    return Raw(b"[" + b",".join(entries) + b"]")
+
+
+def event(data: dict[str, Any]) -> bytes:
+    """A server-sent event named after its `type`."""
+    return b"event: %s\ndata: %s\n\n" % (data["type"].encode(), unmask(dumps(data)))
+
+
+class Events:
+    """Cuts a byte stream into whole server-sent events."""
+
+    def __init__(self) -> None:
+        self.rest = bytearray()
+
+    def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
+        """Each event completed by `chunk`: its bytes as they came, and its data."""
+        searched = max(0, len(self.rest) - 3)
+        self.rest += chunk
+        found, start = [], 0
+        for end in _EVENT_END.finditer(self.rest, searched):
+            whole = bytes(self.rest[start : end.end()])
+            found.append((whole, b"\n".join(x[5:].strip() for x in whole.splitlines() if x.startswith(b"data:"))))
+            start = end.end()
+        del self.rest[:start]
+        return found
