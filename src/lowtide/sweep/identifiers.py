@@ -1,0 +1,57 @@
+"""What a later turn can be seen to take from a text: its distinctive names, and its lines."""
+
+import re
+import string
+from enum import IntEnum
+
+MIN_NAME, MAX_NAME = 5, 80
+"""Shorter words recur by chance (line numbers, years); longer ones are data that nobody types again."""
+LONG_NAME = 32
+MIN_LINE = 16
+"""A shorter line, such as a closing brace, says nothing about where it was read."""
+
+_WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
+_WORDS_ONLY = bytes(byte if byte in _WORD_BYTES else ord(" ") for byte in range(256))
+_FILE = re.compile(r"/([\w-]{2,60}\.[a-z]{1,4})(?![\w./-])", re.ASCII)
+# The gutter is what `cat -n`, grep or a diff puts before a line of a file.
+_GUTTER = r"(?: *+\d++[→\t:-]|[\w./-]{1,200}?[:-]\d++[:-]|[+-])?+"
+_LINE = re.compile(rf"\n{_GUTTER}[ \t]*+(.*)")
+
+
+class Shape(IntEnum):
+    """Kinds of name that differ in how often they are used again."""
+
+    SYMBOL = 0
+    LONG = 1
+    CODE = 2
+    NUMBER = 3
+    FILE = 4
+
+
+def identifiers(text: str) -> list[str]:
+    """The distinct names in `text`: words with an underscore, a digit or an inner capital, then file names."""
+    # JSON strings inside an output spell their line breaks, which would otherwise join the next word.
+    spaced = text.replace("\\n", " ").replace("\\t", " ") if "\\" in text else text
+    words = dict.fromkeys(spaced.encode(errors="replace").translate(_WORDS_ONLY).decode().split())
+    names = [
+        word
+        for word in words
+        if MIN_NAME <= len(word) <= MAX_NAME
+        and not (word.isalpha() and (word.islower() or word.istitle() or word.isupper()))
+    ]
+    return names + list(dict.fromkeys(_FILE.findall(text)))
+
+
+def shape(name: str) -> Shape:
+    if "." in name:
+        return Shape.FILE
+    if name.isdigit():
+        return Shape.NUMBER
+    if not name.isalpha() and sum(map(str.isdigit, name)) > 2:
+        return Shape.CODE
+    return Shape.LONG if len(name) >= LONG_NAME else Shape.SYMBOL
+
+
+def bare_lines(text: str) -> list[str]:
+    """Each line of `text` as an edit would quote it, without gutter or indent. Aligned with `text.split("\\n")`."""
+    return _LINE.findall("\n" + text)
