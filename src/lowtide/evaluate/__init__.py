@@ -1,0 +1,1 @@
+"""Evidence for the user: replays of their own logs, and trials on a live model."""

@@ -1,0 +1,64 @@
+"""Claude Code's session logs: a record a line, and a record for each block of a reply."""
+
+from collections.abc import Iterable
+
+from lowtide.evaluate.logs import shapes
+from lowtide.evaluate.logs.recording import Draft, Exchange, Json, seconds
+
+NAME = "claude-code"
+
+
+def claims(record: Json) -> bool:
+    return "sessionId" in record or "leafUuid" in record or (record.get("type") == "user" and "message" in record)
+
+
+def read(records: Iterable[Json]) -> list[Draft]:
+    drafts: list[Draft] = []
+    threads: dict[object, Draft] = {}
+    replies: dict[str, Exchange] = {}
+    # For each record, its draft and how many turns that had by then.
+    places: dict[str, tuple[Draft, int]] = {}
+    for record in records:
+        if record.get("uuid") in places:
+            continue
+        kind, message = record.get("type"), record.get("message")
+        parent = places.get(record.get("parentUuid", ""))
+        if record.get("isSidechain") and not record.get("agentId"):
+            # Subagents that share their parent's file without a name are told apart by ancestry alone.
+            thread: object = object()
+            draft = parent[0] if parent else Draft()
+        else:
+            thread = record.get("agentId") if record.get("isSidechain") else None
+            draft = threads.get(thread) or Draft()
+
+        if record.get("subtype") == "compact_boundary" or (record.get("isCompactSummary") and draft.exchanges):
+            draft = draft.fork()
+        if kind == "user" and message:
+            blocks = shapes.blocks(message.get("content"))
+            typed = all(block["type"] == "text" for block in blocks) and not record.get("isMeta")
+            if typed and parent and not record.get("isCompactSummary") and parent[1] < len(parent[0].exchanges):
+                draft = parent[0].fork(parent[1])  # The user rewound.
+            draft.user(blocks)
+        # Claude Code writes its own notices, such as API errors, as replies of the model "<synthetic>".
+        elif kind == "assistant" and message and message.get("model") != "<synthetic>":
+            if len(draft.exchanges) == draft.inherited:
+                drafts.append(draft)
+            _reply(draft, message, seconds(record.get("timestamp")), replies)
+
+        threads[thread] = draft
+        if record.get("uuid"):
+            places[record["uuid"]] = draft, len(draft.exchanges)
+    return list(dict.fromkeys(drafts))
+
+
+def _reply(draft: Draft, message: Json, at: float | None, replies: dict[str, Exchange]) -> None:
+    """Tools start while a reply still streams, so its later blocks may follow its first results."""
+    blocks, usage = shapes.blocks(message.get("content")), shapes.anthropic_usage(message.get("usage"))
+    if exchange := replies.get(message.get("id", "")):
+        exchange.reply += blocks
+        exchange.usage = usage or exchange.usage
+        return
+    draft.model = message.get("model")
+    exchange = draft.reply(blocks, at, usage)
+    if message.get("id"):
+        replies[message["id"]] = exchange

@@ -1,0 +1,32 @@
+"""mini-swe-agent's trajectories: one document, whose replies carry the provider's response."""
+
+from collections.abc import Iterable, Iterator
+
+from lowtide.evaluate.logs import shapes
+from lowtide.evaluate.logs.recording import Draft, Json, seconds
+
+NAME = "mini-swe-agent"
+
+
+def claims(record: Json) -> bool:
+    return "messages" in record and ("trajectory_format" in record or "info" in record)
+
+
+def read(records: Iterable[Json]) -> Iterator[Draft]:
+    for trajectory in filter(claims, records):
+        config = (trajectory.get("info") or {}).get("config") or {}
+        draft = Draft(model=(config.get("model") or {}).get("model_name"))
+        for message in trajectory["messages"]:
+            extra = message.get("extra") or {}
+            # On the Responses API the message is the response itself.
+            whole = message.get("object") == "response"
+            if not whole and message.get("role") != "assistant":
+                shapes.add(draft, message)
+                continue
+            response = message if whole else extra.get("response") or {}
+            stamp = extra.get("timestamp") or message.get("timestamp") or response.get("created")
+            draft.model = draft.model or response.get("model")
+            draft.reply([], seconds(stamp), shapes.inclusive_usage(response.get("usage")))
+            for item in message["output"] if whole else [message]:
+                shapes.add(draft, item)
+        yield draft

@@ -1,0 +1,27 @@
+"""Plain transcripts: Anthropic-shaped `messages`, and `turns` with the time and usage of each reply."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from lowtide.evaluate.logs import shapes
+from lowtide.evaluate.logs.recording import Draft, Json, Turn
+
+NAME = "transcript"
+
+
+def claims(record: Json) -> bool:
+    return "messages" in record and "turns" in record
+
+
+def read(records: Iterable[Json]) -> Iterator[Draft]:
+    for transcript in filter(claims, records):
+        draft = Draft(shapes.text(transcript.get("system")), shapes.tools(transcript.get("tools")))
+        draft.model = transcript.get("model")
+        turns = iter(msgspec.convert(transcript["turns"] or [], list[Turn], strict=False))
+        for message in transcript["messages"]:
+            if message["role"] == "assistant":
+                turn = next(turns, Turn())
+                draft.reply([], turn.at, turn.usage)
+            shapes.add(draft, message)
+        yield draft
