@@ -101,7 +101,7 @@ def _records(path: Path) -> Iterator[Json]:
                     parsed = True
                     yield record
         if not parsed:
-            raise Unreadable("no whole JSON object in it: is it cut short, or not UTF-8?")
+            raise Unreadable("not valid JSON or JSON Lines in UTF-8: is it cut short?")
 
 
 def _parse(text: str) -> Any:

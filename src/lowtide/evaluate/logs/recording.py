@@ -173,7 +173,7 @@ def result_block(call_id: str, text: str, is_error: bool = False) -> Json:
 def seconds(stamp: object) -> float | None:
     """A Unix time or an ISO 8601 date. Only differences matter, so a date without a zone counts as UTC."""
     if isinstance(stamp, int | float):
-        return float(stamp)
+        return stamp / 1000 if stamp > 1e11 else float(stamp)  # As seconds, that would be past the year 5000.
     try:
         moment = datetime.fromisoformat(str(stamp))
     except ValueError:
