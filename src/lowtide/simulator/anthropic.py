@@ -29,7 +29,9 @@ STREAMED: dict[str, tuple[str, object, str, str]] = {
 
 
 def _blocks(content: str | list[Json] | None) -> list[Json]:
-    return [{"type": "text", "text": content}] if content and isinstance(content, str) else list(content or ())  # type: ignore[arg-type]
+    if not content:
+        return []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def _mark(block: Json) -> int:
@@ -268,7 +270,7 @@ class Messages(CountTokens):
         }
 
     def events(self, response: Json) -> Iterator[Json]:
-        opening = {"content": [], "stop_reason": None, "usage": {**response["usage"], "output_tokens": 1}}
+        opening: Json = {"content": [], "stop_reason": None, "usage": {**response["usage"], "output_tokens": 1}}
         yield {"type": "message_start", "message": without(response, "context_management") | opening}
         yield {"type": "ping"}
         for index, block in enumerate(response["content"]):

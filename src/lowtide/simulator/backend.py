@@ -43,6 +43,7 @@ class Backend:
         self.cache = Cache(lambda: self.clock())
         self.lost: set[str] = set()  # seals of reasoning that was refused or removed
         self.stored: dict[str, list[Json]] = {}  # each stored response's items, input and output
+        self.prefixes: dict[str, list[str]] = {}  # the pieces behind each prefix digest that OpenAI reasoning claims
 
 
 class Exchange(ABC):

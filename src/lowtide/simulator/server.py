@@ -14,12 +14,16 @@ from msgspec import Struct
 
 from lowtide.simulator.anthropic import CountTokens, Messages
 from lowtide.simulator.backend import Backend, Exchange, Refusal
+from lowtide.simulator.openai_chat import Chat
+from lowtide.simulator.openai_responses import Responses
 from lowtide.simulator.prompt import Json, Prompt, Reply, Say, fresh_id
 
 T = TypeVar("T")
 APIS: dict[str, type[Exchange]] = {
     "/v1/messages": Messages,
     "/v1/messages/count_tokens": CountTokens,
+    "/v1/responses": Responses,
+    "/v1/chat/completions": Chat,
 }
 MAX_BODY = 32 * 2**20
 
