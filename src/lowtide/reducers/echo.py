@@ -1,0 +1,39 @@
+"""Hides the lines in which a tool reads its own input back, as edit tools do."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from lowtide.core.conversation import strings
+from lowtide.core.settings import Section
+from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.cuts import Cut, hide
+from lowtide.reducers.repeats import SEED, Listing
+
+REPLACED_FIELDS = ("old_string", "old_str", "oldString")
+"""Text that the call removed. If it shows up again, the model needs to notice."""
+
+
+class Settings(Section, frozen=True):
+    min_run: Annotated[int, Meta(ge=0, description="The fewest characters that one marker may replace.")] = 250
+
+
+class Echo:
+    name = "echo"
+    lossless = False
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
+        if len(draft.text) < self.settings.min_run:
+            return "too_small"
+        if context.is_error:
+            return "failed_call"
+        fields = context.call.input if context.call else {}
+        sent = strings([value for field, value in fields.items() if field not in REPLACED_FIELDS])
+        if sent.count("\n") < SEED or len(sent) < self.settings.min_run:
+            return "no_match"
+        stretches = Listing(draft.text).take(Listing(sent), self.settings.min_run)
+        cuts = (Cut(start, stop, "as written in this call") for start, stop in stretches)
+        return hide(draft, context, draft.text.split("\n"), cuts, self.settings.min_run)

@@ -1,0 +1,58 @@
+"""Finds what a tool printed inside what its client wrapped around it. The wrapping is never changed."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec import Struct
+
+from lowtide.reducers.jsontext import STRING
+
+MAX_PAYLOADS = 32
+REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.DOTALL)
+HEADER = re.compile(
+    r"(?:Command: .{0,4000}?\n)?(?:Chunk ID|Wall time|Exit code): [^\n]*\n(?:[^\n]{1,200}\n){0,5}?Output:\n"  # Codex
+    r"|Exit code \d+\n"  # Claude Code
+    r"|<returncode>-?\d+</returncode>\n<output>\n",  # mini-swe-agent
+    re.DOTALL,
+)
+WRAPPER = re.compile(rf'\{{"chunk_id":[^{{}}\n]{{0,300}}?"output":({STRING})')  # Codex, from a script
+
+
+class Payload(Struct, frozen=True):
+    """`text` is what `output[start:stop]` says."""
+
+    start: int
+    stop: int
+    text: str
+    quoted: bool = False
+
+    def encode(self, text: str) -> str:
+        return json.dumps(text, ensure_ascii=False) if self.quoted else text
+
+
+def payloads(output: str) -> list[Payload]:
+    return list(islice(_payloads(output), MAX_PAYLOADS))
+
+
+def _payloads(output: str) -> Iterator[Payload]:
+    start = header.end() if (header := HEADER.match(output)) else 0
+    for reminder in REMINDER.finditer(output, start):
+        yield from _between(output, start, reminder.start())
+        start = reminder.end()
+    yield from _between(output, start, len(output))
+
+
+def _between(output: str, start: int, stop: int) -> Iterator[Payload]:
+    wrappers = list(WRAPPER.finditer(output, start, stop))
+    for wrapper in wrappers:
+        try:
+            payload = Payload(*wrapper.span(1), json.loads(wrapper[1]), quoted=True)
+        except ValueError:
+            continue
+        if payload.encode(payload.text) == wrapper[1]:
+            yield payload
+    # Without its last newlines, an output reads the same whether or not a reminder follows it.
+    if not wrappers and (text := output[start:stop].rstrip("\n")):
+        yield Payload(start, start + len(text), text)

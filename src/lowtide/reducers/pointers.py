@@ -1,0 +1,34 @@
+"""What `dedup` and `xdedup` share: which outputs may be pointed to, and how the model is told."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice, takewhile
+
+from lowtide.reducers.base import Context, Earlier
+from lowtide.reducers.calls import label, target
+
+MAX_OUTPUTS = 200
+ASKED_AGAIN_TURNS = 2
+POINTER = re.compile(r"\[lowtide: [^\n]{0,60}?same as ")
+FAILED_EDIT = re.compile(r"to replace not found|No replacement was performed|Failed to find|Could not find old")
+
+
+def recent(context: Context, turns: int) -> Iterator[Earlier]:
+    """The outputs of the last `turns` turns, latest first."""
+    return takewhile(lambda e: context.turn - e.turn <= turns, islice(reversed(context.earlier), MAX_OUTPUTS))
+
+
+def pointer(earlier: Earlier, context: Context) -> str:
+    age = context.turn - earlier.turn
+    when = "above" if age < 1 else "1 turn back" if age == 1 else f"{age} turns back"
+    return f"same as {label(earlier.call)} {when}"
+
+
+def asked_again(context: Context) -> bool:
+    """Whether the agent has just had a pointer for this very thing, or has just misquoted a file in an edit."""
+    about = target(context.call) or (context.call and context.call.input)
+    return any(
+        FAILED_EDIT.search(earlier.original, 0, 200)
+        or (POINTER.search(earlier.shown) and (target(earlier.call) or (earlier.call and earlier.call.input)) == about)
+        for earlier in recent(context, ASKED_AGAIN_TURNS)
+    )

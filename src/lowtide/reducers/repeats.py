@@ -1,0 +1,58 @@
+"""Finds stretches of lines that one text shares with another."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import compress, count, pairwise
+
+from lowtide.reducers.textclean import STYLE
+
+NUMBERED = re.compile(r"^(?: {0,8}(\d{1,9})(?:→|\t|: ))?(.*)", re.MULTILINE)
+SEED = 3
+"""A repeat is at least this many lines."""
+
+
+def shared(lines: Sequence[object], base: Sequence[object]) -> Iterator[tuple[int, int, int]]:
+    """Each (start, stop, at) where `lines[start:stop]` stands in `base` from `at`. Each line is compared once.
+
+    If `base` is `lines`, a repeat points to an earlier place.
+    """
+    index = dict(zip(reversed(list(_seeds(base))), count(len(base) - SEED, -1), strict=False))
+    if base is lines and len(index) > len(lines) - SEED:
+        return
+    stop = 0
+    for start in compress(count(), map(index.__contains__, _seeds(lines))):
+        if start < stop:
+            continue
+        at = index[tuple(lines[start : start + SEED])]
+        if base is lines and at == start:
+            continue
+        stop, limit, shift = start + SEED, min(len(lines), start + len(base) - at), at - start
+        while stop < limit and lines[stop] == base[stop + shift]:
+            stop += 1
+        yield start, stop, at
+
+
+def _seeds(lines: Sequence[object]) -> Iterator[tuple[object, ...]]:
+    return zip(*(lines[skip:] for skip in range(SEED)), strict=False)
+
+
+class Listing:
+    """A text's lines apart from their colours and line numbers, which differ between two views of one file."""
+
+    def __init__(self, text: str) -> None:
+        self.numbers, lines = zip(*NUMBERED.findall(STYLE.sub("", text)), strict=True)
+        self.lines: list[str | None] = list(lines)
+
+    def counts_up(self, start: int, stop: int) -> bool:
+        """Whether what was set apart there is line numbers, and not a first column of data."""
+        numbers = self.numbers[start:stop]
+        return not any(numbers) or (all(numbers) and all(int(a) + 1 == int(b) for a, b in pairwise(numbers)))
+
+    def take(self, base: "Listing", min_chars: int) -> Iterator[tuple[int, int]]:
+        """The stretches that `base` also holds, each only once. Their first and last lines stay out, as landmarks."""
+        for start, stop, at in list(shared(self.lines, base.lines)):
+            if sum(len(line or "") + 1 for line in self.lines[start:stop]) < min_chars:
+                continue
+            if self.counts_up(start, stop) and base.counts_up(at, at + stop - start):
+                self.lines[start:stop] = [None] * (stop - start)
+                yield start + 1, stop - 1

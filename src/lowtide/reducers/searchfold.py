@@ -1,0 +1,115 @@
+"""Writes each path of a search result once, as `rg --heading` does, and each directory once, as `ls -R` does."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from os.path import commonprefix
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from lowtide.core.settings import Section
+from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.calls import SEARCHER, target
+
+NAME = r"[\w./@+~=,-]"
+MATCH = re.compile(rf"((?={NAME}*?[./][A-Za-z_]){NAME}{{1,400}}+):(\d+:.*)")
+CONTEXT = re.compile(rf"({NAME}{{1,400}}?\.[A-Za-z]\w{{0,9}})-(\d+-.*)")
+DIRECTORY = re.compile(rf"{NAME}{{1,400}}/(?={NAME}{{1,200}}+(?::|$))")
+NUMBERED = re.compile(r"\d+([:-])")
+HEADING = re.compile(rf"{NAME}+:")
+GAP = "--"
+INDENT = "  "
+
+
+class Settings(Section, frozen=True):
+    min_saving: Annotated[int, Meta(ge=0, description="Saving fewer characters is not worth a new layout.")] = 80
+    min_directory: Annotated[int, Meta(ge=2, description="A shorter directory stays in front of each name.")] = 16
+
+
+class Entry(Struct, frozen=True):
+    """A line, and the numbered lines that stand under it."""
+
+    head: str
+    body: tuple[str, ...] = ()
+    directory: str = ""
+
+
+class SearchFold:
+    name = "searchfold"
+    lossless = True
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
+        if draft.kind in ("source", "instructions") and not SEARCHER.search(target(context.call)):
+            return "source"
+        lines = draft.text.split("\n")
+        # Where a file may have been printed too, a line that is only a path may be one of that file's.
+        entries = _by_file(lines, bare_paths=draft.kind in ("search", "command", "data"))
+        folded: list[str] = []
+        for is_path, group in groupby(entries, lambda entry: len(entry.directory) >= self.settings.min_directory):
+            stretch = list(group)
+            folded += self._by_directory(stretch) if is_path else _under("", stretch)
+        text = "\n".join(folded)
+        if len(draft.text) - len(text) < max(1, self.settings.min_saving):
+            return "no_match"
+        return draft.rearranged(text) if list(_unfold(folded)) == lines else "unverified"
+
+    def _by_directory(self, entries: list[Entry]) -> list[str]:
+        """Under each directory or under the one that all share, whichever is shorter."""
+        groups = [(directory, list(group)) for directory, group in groupby(entries, lambda entry: entry.directory)]
+        layouts = [[line for directory, group in groups for line in _under(directory, group)]]
+        common = commonprefix([directory for directory, _ in groups])  # noqa: RUF071 (cut back to a slash below)
+        if len(groups) > 1 and (end := common.rfind("/") + 1) >= self.settings.min_directory:
+            layouts.append(_under(common[:end], entries))
+        return min(layouts, key=lambda lines: sum(map(len, lines)) + len(lines))
+
+
+def _by_file(lines: list[str], bare_paths: bool) -> Iterator[Entry]:
+    hits = [MATCH.match(line[:1000]) or CONTEXT.match(line[:1000]) for line in lines]
+    paths = [hit[1] if hit else "" for hit in hits]
+    for at in range(1, len(lines) - 1):
+        if lines[at] == GAP and paths[at - 1] == paths[at + 1]:
+            paths[at] = paths[at - 1]
+    for path, group in groupby(zip(paths, lines, strict=True), lambda pair: pair[0]):
+        same = [line for _, line in group]
+        directory = path[: path.rfind("/") + 1]
+        if path and len(same) > 1:
+            yield Entry(f"{path}:", tuple(line[len(path) + 1 :] or GAP for line in same), directory)
+        elif path or not bare_paths:
+            yield from (Entry(line, (), directory) for line in same)
+        else:
+            yield from (Entry(line, (), found[0] if (found := DIRECTORY.match(line)) else "") for line in same)
+
+
+def _under(directory: str, entries: list[Entry]) -> list[str]:
+    if not directory or len(entries) < 2:
+        return [line for entry in entries for line in (entry.head, *entry.body)]
+    return [f"{directory}:", *(line for e in entries for line in (INDENT + e.head[len(directory) :], *e.body))]
+
+
+def _unfold(lines: list[str]) -> Iterator[str]:
+    """The inverse. It fails to give the input back where the input already had lines that look folded."""
+    directory = path = ""
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        if path and (number := NUMBERED.match(line)):
+            yield path + number[1] + line
+            continue
+        if line == GAP and path:
+            yield line
+            continue
+        if directory and line.startswith(INDENT):
+            line = directory + line[len(INDENT) :]
+        else:
+            directory = ""
+        path = ""
+        if not HEADING.fullmatch(line):
+            yield line
+        elif line.endswith("/:") and following.startswith(INDENT):
+            directory = line[:-1]
+        elif NUMBERED.match(following):
+            path = line[:-1]
+        else:
+            yield line

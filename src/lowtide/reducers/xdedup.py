@@ -1,0 +1,90 @@
+"""A re-read or a re-run shows what changed, and points to the earlier output for the rest."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta
+
+from lowtide.core.markers import MARKER
+from lowtide.core.settings import Section
+from lowtide.reducers.base import Context, Draft, Earlier, Reason
+from lowtide.reducers.calls import files, target
+from lowtide.reducers.cuts import Cut, hide
+from lowtide.reducers.envelope import payloads
+from lowtide.reducers.pointers import asked_again, pointer, recent
+from lowtide.reducers.repeats import Listing
+
+PROBES = 8
+MAX_BASES = 3
+MAX_FILES = 6
+SEARCH_CHARS = 100_000
+"""How much earlier text is searched, on top of four times the output's own size."""
+
+
+class Settings(Section, frozen=True):
+    min_chars: Annotated[int, Meta(ge=0, description="A shorter output is a close look, and is shown whole.")] = 1000
+    min_run: Annotated[int, Meta(ge=0, description="The fewest characters that one pointer may replace.")] = 400
+    min_share: Annotated[
+        float, Meta(ge=0, le=1, description="An output that repeats less than this is easier to read whole.")
+    ] = 0.3
+    max_age: Annotated[int, Meta(ge=0, description="How many turns back a pointer may reach.")] = 60
+
+
+class XDedup:
+    name = "xdedup"
+    lossless = False
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
+        if len(draft.text) < self.settings.min_chars:
+            return "too_small"
+        lines = draft.text.split("\n")
+        probes = _probes(lines)
+        scored = [(sum(p in e.original for p in probes), e) for e in self._related(draft, context)]
+        bases = [earlier for hits, earlier in sorted(scored, key=lambda pair: -pair[0])[:MAX_BASES] if hits]
+        if not bases:
+            return "no_match"
+        if asked_again(context):
+            return "asked_again"
+        listing = Listing(draft.text)
+        cuts = sorted(
+            Cut(start, stop, pointer(earlier, context), (earlier.call_id,))
+            for earlier in bases
+            for start, stop in listing.take(_visible(earlier), self.settings.min_run)
+        )
+        result = hide(draft, context, lines, cuts, self.settings.min_run)
+        if isinstance(result, Draft) and len(result.text) > (1 - self.settings.min_share) * len(draft.text):
+            return "no_match"
+        return result
+
+    def _related(self, draft: Draft, context: Context) -> Iterator[Earlier]:
+        """A file is compared only with views of itself: a model cannot edit one file by quoting its sibling."""
+        names = files(context.call)[:MAX_FILES] if draft.kind == "source" else []
+        tool = context.call and context.call.name
+        budget = SEARCH_CHARS + 4 * len(draft.text)
+        for earlier in recent(context, self.settings.max_age):
+            if not self.settings.min_run <= len(earlier.original) <= budget:
+                continue
+            if (
+                any(map(target(earlier.call).__contains__, names))
+                if names
+                else tool == (earlier.call and earlier.call.name)
+            ):
+                budget -= len(earlier.original)
+                yield earlier
+
+
+def _probes(lines: list[str]) -> set[str]:
+    """The ends of long lines from all over the text. They are clear of line numbers, and of what JSON escapes."""
+    step = len(lines) // PROBES + 1
+    ends = (max(lines[at : at + step], key=len)[8:][-60:] for at in range(0, len(lines), step))
+    plain = (max(end.replace("\\", '"').replace("\t", '"').split('"'), key=len).strip() for end in ends)
+    return set(filter(None, plain))
+
+
+def _visible(earlier: Earlier) -> Listing:
+    """Without a marker, the model has all of the original, if in another layout. With one, only what is shown."""
+    text = earlier.shown if MARKER.search(earlier.shown) else earlier.original
+    return Listing("\n\0\n".join(payload.text for payload in payloads(text)))
