@@ -1,0 +1,1 @@
+"""Paired trials on a live model: running a plan, and judging its results."""

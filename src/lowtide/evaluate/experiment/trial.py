@@ -1,0 +1,118 @@
+"""One run: a task's command under `lowtide run`, with a store of its own."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, structs
+
+from lowtide.errors import UserError
+
+LOWTIDE = (sys.executable, "-m", "lowtide")
+GRACE_SECONDS = 10
+"""How long a stopped run has to write its ledger before it is killed."""
+TAIL_BYTES = 65_536
+
+
+class Component(Struct, frozen=True):
+    acts: dict[str, int]
+    declines: dict[str, int]
+
+
+class Stats(Struct, frozen=True):
+    """What is needed of `lowtide stats --json`."""
+
+    requests: int
+    actual_usd: float | None
+    components: dict[str, Component]
+
+
+class Verdict(Struct, frozen=True):
+    """What a task says of itself."""
+
+    reward: float | None = None
+    turns: int | None = None
+    ended: str = "ok"
+
+
+class Outcome(Struct, frozen=True):
+    verdict: Verdict
+    stats: Stats
+    seconds: float
+
+
+def attempt(
+    command: str | list[str], config: Path, *, cwd: Path, folder: Path, env: dict[str, str], timeout: float
+) -> Outcome:
+    """Run a command in `cwd`. `folder` is emptied, then takes its store and its output."""
+    if folder.exists():
+        shutil.rmtree(folder)
+    (folder / "work").mkdir(parents=True)
+    env = {**os.environ, **env, "LOWTIDE_HOME": str(folder / "home"), "EXPERIMENT_DIR": str(folder / "work")}
+    if isinstance(command, str):
+        command = ["cmd", "/c", command] if sys.platform == "win32" else ["sh", "-c", command]
+    started = time.monotonic()
+    with (folder / "stdout.txt").open("wb") as stdout, (folder / "stderr.txt").open("wb") as stderr:
+        process = subprocess.Popen(
+            [*LOWTIDE, "run", "--config", str(config), "--", *command],
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            start_new_session=True,
+        )
+        try:
+            verdict = _verdict(process.wait(timeout), folder / "stdout.txt")
+        except subprocess.TimeoutExpired:
+            verdict = Verdict(ended="timeout")
+        finally:
+            _stop(process)
+    seconds = round(time.monotonic() - started, 1)
+    return Outcome(verdict, _stats(env), seconds)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """End all that a run started, so that nothing goes on spending."""
+    if sys.platform == "win32":
+        if process.poll() is None:
+            subprocess.run(["taskkill", "/f", "/t", "/pid", str(process.pid)], capture_output=True)
+    else:
+        with suppress(ProcessLookupError, PermissionError):
+            try:
+                os.killpg(process.pid, signal.SIGTERM)
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(GRACE_SECONDS)
+            finally:
+                os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def _verdict(status: int, stdout: Path) -> Verdict:
+    """The last line is a number, or an object with `reward`. A command that failed has earned nothing."""
+    if status:
+        return Verdict(ended=f"error: exit status {status}")
+    with stdout.open("rb") as file:
+        file.seek(max(0, stdout.stat().st_size - TAIL_BYTES))
+        last = file.read().rstrip().rpartition(b"\n")[2]
+    try:
+        said = msgspec.json.decode(last, type=float | Verdict)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        said = Verdict()
+    verdict = said if isinstance(said, Verdict) else Verdict(said)
+    unexplained = verdict.reward is None and verdict.ended == "ok"
+    return structs.replace(verdict, ended="error: no reward on the last line") if unexplained else verdict
+
+
+def _stats(env: dict[str, str]) -> Stats:
+    done = subprocess.run([*LOWTIDE, "stats", "--json"], env=env, capture_output=True, text=True)
+    if done.returncode:
+        reason = done.stderr.strip().rpartition("\n")[2]
+        raise UserError(f"cannot read the ledger in {env['LOWTIDE_HOME']}: {reason}")
+    return msgspec.json.decode(done.stdout, type=Stats)
