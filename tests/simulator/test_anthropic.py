@@ -246,6 +246,15 @@ async def test_clearing_that_does_not_apply(session, extra):
     assert (await session.send(**clearing(0, **extra))).context_management.applied_edits == []
 
 
+@pytest.mark.parametrize(("quirk", "cleared"), [("works", 2), ("keep_skips_excluded", 1)])
+async def test_both_readings_of_keep_beside_excluded_tools(session, quirk, cleared):
+    session.provider.model = lambda prompt: [Use("read" if prompt.turn < 2 else "plan", {})]
+    session.provider.clearing = quirk
+    await session.work(3)
+    reply = await session.send(**clearing(1, exclude_tools=["plan"]))
+    assert reply.context_management.applied_edits[0].cleared_tool_uses == cleared
+
+
 async def test_clearing_quirks(session):
     await session.work(2)
     session.provider.clearing = "ignored"

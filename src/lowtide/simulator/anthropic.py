@@ -167,7 +167,7 @@ class CountTokens(Exchange):
             self.dropped.append({"type": "thinking_dropped", "path": piece.path, "reason": "prefix_binding_mismatch"})
 
     def _clear(self, edit: Json) -> None:
-        """Clear all but the newest `keep` tool uses. Uses of excluded tools count among those kept."""
+        """Clear all but the newest `keep` tool uses."""
         quirk = self.backend.clearing
         require(quirk != "refused", f"context_management.edits: `{rules.CLEAR_TOOLS}` is not supported")
         calls = [piece for piece in self.pieces if piece.kind == "call"]
@@ -175,8 +175,11 @@ class CountTokens(Exchange):
         reached = len(calls) if trigger["type"] == "tool_uses" else self.uncleared
         if quirk == "ignored" or reached <= trigger["value"]:
             return
+        excluded = edit.get("exclude_tools") or ()
+        if quirk == "keep_skips_excluded":
+            calls = [call for call in calls if call.name not in excluded]
         old = calls[: max(len(calls) - (edit.get("keep") or {"value": 3})["value"], 0)]
-        gone = {call.id for call in old if call.name not in (edit.get("exclude_tools") or ())}
+        gone = {call.id for call in old if call.name not in excluded}
         inputs = edit.get("clear_tool_inputs") or ()
         unseen = fresh_id("") if quirk == "breaks_cache" else ""
 

@@ -8,6 +8,9 @@ from lowtide.simulator.billing import Cache, card_for
 from lowtide.simulator.prompt import Json, Piece, Reply, digest, fresh_id
 
 THOUGHT = "Working out the next step."
+# What becomes of a clear_tool_uses edit. Anthropic does not say whether uses of excluded tools count toward `keep`:
+# they do under "works", and do not under "keep_skips_excluded".
+Clearing = Literal["works", "refused", "ignored", "breaks_cache", "keep_skips_excluded"]
 
 
 class Refusal(Exception):
@@ -39,7 +42,7 @@ class Backend:
     def __init__(self, clock: Callable[[], float], window: int | None) -> None:
         self.clock = clock
         self.window = window  # overrides every model's own
-        self.clearing: Literal["works", "refused", "ignored", "breaks_cache"] = "works"  # of clear_tool_uses edits
+        self.clearing: Clearing = "works"
         self.cache = Cache(lambda: self.clock())
         self.lost: set[str] = set()  # seals of reasoning that was refused or removed
         self.stored: dict[str, list[Json]] = {}  # each stored response's items, input and output
