@@ -11,9 +11,9 @@ from msgspec import Meta, Struct
 from lowtide.core.conversation import Message, Output, strings
 from lowtide.core.settings import Section
 from lowtide.sweep import residue
-from lowtide.sweep.identifiers import MIN_LINE, bare_lines, identifiers, shape
-from lowtide.sweep.need import Item, Progress, name_rates, rates
-from lowtide.sweep.staleness import Action, Spent, Subjects, describe, failed
+from lowtide.sweep.identifiers import MIN_LINE, Shape, bare_lines, identifiers, shape
+from lowtide.sweep.need import Item, features, rates
+from lowtide.sweep.staleness import Action, Spent, Subjects, describe, failed, parts
 
 Key = tuple[str, Literal["output", "input"]]
 Kind = Literal["opaque", "open", "closed", "unreferenced"]
@@ -22,6 +22,9 @@ FEW_OUTPUTS = 3
 """A name that more outputs than this hold is no evidence for the first of them."""
 BULKY_INPUT = 400
 """Estimates expect a shorter tool input to stay visible."""
+SELF_EXPLAINING = {Shape.SYMBOL, Shape.LONG, Shape.FILE}
+"""A bare hash or number tells a model nothing, so those are never listed: they stay on their lines."""
+TYPICAL_LINE = 60
 
 
 class Settings(Section):
@@ -75,11 +78,13 @@ class _Name(Struct, gc=False):
 class _Choice(Struct):
     """What a residue holds, and the expected misses that remain."""
 
-    lines: bool
-    shapes: list[bool]
-    gist: bool
-    chars: int
-    misses: float
+    lines: bool = False
+    gist: bool = False
+    listed: tuple[int, ...] = ()
+    shown: tuple[int, ...] = ()
+    """The shapes of name that are kept on their lines."""
+    chars: int = 0
+    misses: float = 0.0
 
 
 class Index:
@@ -87,44 +92,47 @@ class Index:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._now = Progress()
-        self._items: dict[Key, Item] = {}
+        self._turn = 0
+        self._last_edit: int | None = None
+        self.items: dict[Key, Item] = {}
         self._names: dict[str, _Name] = {}
-        self._lines: dict[int, Item | None] = {}
-        """By a line's hash, the newest item that holds it, or None once it is in a residue."""
+        self._lines: dict[int, Item] = {}
+        """By a line's hash, the newest item that holds it."""
+        self._carried: set[int] = set()
         self._subjects = Subjects()
 
     def add(self, message: Message) -> None:
         """Takes the next message, with its outputs as the model was shown them."""
-        self._now.turn += message.role == "assistant"
+        self._turn += message.role == "assistant"
         for output in message.outputs:
             self._add_output(output)
         said = identifiers("\n".join(message.texts))
-        inputs = [Item(strings(call.input), self._now.turn, describe(call), is_input=True) for call in message.calls]
+        inputs = [Item(strings(call.input), self._turn, describe(call), is_input=True) for call in message.calls]
         asked = [identifiers(item.text) for item in inputs]
         self._use(chain(said, *asked))
         self._keep(said)
         for call, item, names in zip(message.calls, inputs, asked, strict=True):
-            self._items[call.id, "input"] = item
+            self.items[call.id, "input"] = item
+            if item.action.verb == "edit":
+                self._last_edit = self._turn
             self._hold(item, names)
-            self._now.edits += item.action.verb == "edit"
 
     def lean(self, call_id: str) -> None:
         """Counts a pointer to this call's output as a use of it."""
-        if item := self._items.get((call_id, "output")):
+        if item := self.items.get((call_id, "output")):
             self._refer(item)
 
     def hide(self, key: Key, residue: str) -> None:
         """Notes that an item has been swept, and that only `residue` stays visible."""
-        item = self._items[key]
+        item = self.items[key]
         for text in item.names:
             self._names[text].visible -= 1
         self._keep(identifiers(residue))
-        self._lines.update(dict.fromkeys(map(hash, bare_lines(residue))))
+        self._carried.update(map(hash, bare_lines(residue)))
         item.text, item.names = "", ()
 
     def record(self, key: Key) -> Record:
-        item, turn, settings = self._items[key], self._now.turn, self._settings
+        item, turn, settings = self.items[key], self._turn, self._settings
         age = None if item.last_ref is None else turn - item.last_ref
         kind: Kind
         if not item.novel and age is None:
@@ -138,52 +146,73 @@ class Index:
         return Record(item.novel, item.refs, age, item.used / max(1, item.novel), turn - item.turn, kind, item.spent)
 
     def estimate(self, key: Key) -> Estimate:
-        choice = self._choose(self._items[key])
+        choice = self._choose(self.items[key])
         return Estimate(-expm1(-choice.misses), choice.chars)
 
     def residues(self, keys: Sequence[Key]) -> list[str]:
         """What to leave of each item in a batch that is swept together."""
-        items = [self._items[key] for key in keys]
+        items = [self.items[key] for key in keys]
         leaving = Counter(chain.from_iterable(item.names for item in items))
         lost = {text for text, count in leaving.items() if (n := self._names[text]).visible == count and not n.stays}
         choices = [self._choose(item) for item in items]
-        kept = [self._kept_lines(item, choice) for item, choice in zip(items, choices, strict=True)]
-        lost.difference_update(identifiers("\n".join(kept)))
+        passages = [self._passages(item, choice) for item, choice in zip(items, choices, strict=True)]
+        lost.difference_update(identifiers("\n".join(chain.from_iterable(passages))))
+        residues = [""] * len(items)
         for at in sorted(range(len(items)), key=lambda at: -items[at].turn):
-            item, shapes = items[at], choices[at].shapes
-            listed = [text for text in item.names if text in lost and shapes[self._names[text].shape]]
+            item, choice = items[at], choices[at]
+            shown = residue.lines_with(item.text, self._pick(item, choice.shown, lost))
+            lost.difference_update(identifiers("\n".join(shown)))
+            listed = self._pick(item, choice.listed, lost)
             lost.difference_update(listed)
-            kept[at] = "\n".join(filter(None, (kept[at], residue.name_list(item.text, listed))))
-        return kept
+            residues[at] = residue.compose(passages[at] + shown, listed)
+        return residues
+
+    def features(self, item: Item) -> tuple[float, ...]:
+        """What the model of need is told about `item`, now."""
+        file = self._names.get(item.file)
+        return features(item, self._turn, self._last_edit, file.outputs if file else 0)
 
     def _choose(self, item: Item) -> _Choice:
         """Keeps each part of an item that prevents enough misses for its length."""
         settings = self._settings
-        quotes, per_name = rates(item, self._now)
-        if 0 < item.owed_line_chars < quotes * settings.miss_chars:
-            return _Choice(True, [settings.name_list] * 5, False, item.owed_line_chars, 0.0)
-        gist = item.failed and not item.spent
-        choice = _Choice(False, [], gist, gist * settings.gist_chars // 2, quotes if item.owed_line_chars else 0.0)
-        for rate, count, chars in zip(name_rates(per_name), item.owed_names, item.owed_name_chars, strict=True):
-            listed = settings.name_list and rate * count * settings.miss_chars >= chars
-            choice.shapes.append(listed)
-            if listed:
+        quotes, per_name = rates(self.features(item))
+        # A miss also brings the whole item back.
+        worth = settings.miss_chars + min(len(item.text), settings.miss_chars)
+        choice = _Choice(gist=item.failed and not item.spent)
+        for kind, count in enumerate(item.owed_names):
+            listed = settings.name_list and kind in SELF_EXPLAINING
+            chars = item.owed_name_chars[kind] if listed else count * TYPICAL_LINE
+            misses = per_name[kind] * count
+            if chars > misses * worth:
+                choice.misses += misses
+            elif listed:
+                choice.listed += (kind,)
                 choice.chars += chars
-            else:
-                choice.misses += rate * count
+            elif count:
+                choice.shown += (kind,)
+                choice.chars += chars
+        if item.owed_line_chars:
+            choice.misses += quotes
+            chars = int(item.owed_line_chars * item.line_weight)
+            if chars - choice.chars < choice.misses * worth:
+                return _Choice(lines=True, listed=choice.listed, shown=choice.shown, chars=max(chars, choice.chars))
+        choice.chars += choice.gist * settings.gist_chars // 2
         return choice
 
-    def _kept_lines(self, item: Item, choice: _Choice) -> str:
+    def _passages(self, item: Item, choice: _Choice) -> list[str]:
         if choice.lines:
             text = _quotable(item)
             lines = enumerate(bare_lines(text))
-            return residue.excerpt(text, [n for n, line in lines if self._lines.get(hash(line)) is item])
-        return residue.gist(item.text, self._settings.gist_chars) if choice.gist else ""
+            return [residue.excerpt(text, [n for n, line in lines if self._lines.get(hash(line)) is item])]
+        return residue.gist(item.text, self._settings.gist_chars) if choice.gist else []
+
+    def _pick(self, item: Item, shapes: tuple[int, ...], lost: set[str]) -> list[str]:
+        return [text for text in item.names if text in lost and self._names[text].shape in shapes] if shapes else []
 
     def _add_output(self, output: Output) -> None:
-        call = self._items.get((output.call_id, "input"))
+        call = self.items.get((output.call_id, "input"))
         action = call.action if call else Action("other")
-        item = self._items[output.call_id, "output"] = Item(output.text, self._now.turn, action)
+        item = self.items[output.call_id, "output"] = Item(output.text, self._turn, action)
         item.failed = action.verb == "run" and (output.is_error or failed(output.text))
         item.subject = self._subjects.note(action, item.turn, output.is_error)
         if call:
@@ -192,6 +221,7 @@ class Index:
 
     def _hold(self, item: Item, texts: list[str]) -> None:
         """Makes `item` the newest holder of its names and lines."""
+        item.file = parts(item.action.paths[0])[-1] if item.action.paths else ""
         is_output, known, held = not item.is_input, self._names, []
         stays = item.is_input and len(item.text) < BULKY_INPUT
         for text in texts:
@@ -208,13 +238,18 @@ class Index:
                 _pass_on(name, None if stays else item)
             held.append(name.text)
         item.names = held
-        holders = self._lines
-        for line in bare_lines(_quotable(item)):
-            if len(line) >= MIN_LINE and (holder := holders.get(key := hash(line), _NOBODY)) is not None:
-                if holder is not _NOBODY:
-                    holder.owed_line_chars -= len(line)
+        self._hold_lines(item)
+
+    def _hold_lines(self, item: Item) -> None:
+        text, holders, carried = _quotable(item), self._lines, self._carried
+        lines = {line for line in bare_lines(text) if len(line) >= MIN_LINE}
+        for line in lines:
+            if (key := hash(line)) not in carried:
+                if key in holders:
+                    holders[key].owed_line_chars -= len(line)
                 item.owed_line_chars += len(line)
                 holders[key] = item
+        item.line_weight = min(len(text) / max(1, sum(map(len, lines))), 2.0)
 
     def _keep(self, texts: list[str]) -> None:
         """Notes names in text that is never swept."""
@@ -234,11 +269,8 @@ class Index:
             self._refer(item)
 
     def _refer(self, item: Item) -> None:
-        item.refs += item.last_ref != self._now.turn
-        item.last_ref = self._now.turn
-
-
-_NOBODY = Item("", 0, Action("other"))
+        item.refs += item.last_ref != self._turn
+        item.last_ref = self._turn
 
 
 def _quotable(item: Item) -> str:

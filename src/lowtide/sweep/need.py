@@ -7,7 +7,6 @@ Two Poisson models share one set of features: one for an edit quoting the item's
 from collections.abc import Sequence
 from math import exp, log
 from operator import mul
-from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -24,6 +23,7 @@ class Item(Struct, eq=False):
     action: Action
     is_input: bool = False
     failed: bool = False
+    file: str = ""
     subject: Subject = field(default_factory=Subject)
     names: Sequence[str] = ()
     novel: int = 0
@@ -34,69 +34,52 @@ class Item(Struct, eq=False):
     owed_names: list[int] = field(default_factory=lambda: [0] * len(Shape))
     owed_name_chars: list[int] = field(default_factory=lambda: [0] * len(Shape))
     owed_line_chars: int = 0
+    line_weight: float = 1.0
+    """What a character of a line takes up in a residue, with its gutter, indent and short neighbours."""
 
     @property
     def spent(self) -> Spent | None:
         return None if self.is_input else spent(self.action, self.subject, self.turn, self.failed)
 
 
-class Progress(Struct):
-    """How far the thread has come."""
-
-    turn: int = 0
-    edits: int = 0
-
-
-FEATURES = (
-    "bias",
-    "log_lines",
-    "log_names",
-    "written",
-    "read",
-    "edit_echo",
-    "search",
-    "spent",
-    "log_file_edits",
-    "log_file_idle",
-    "log_age",
-    "log_refs",
-    "log_turn",
-    "log_edit_rate",
-)
+FEATURES = {
+    "bias": "1",
+    "log_lines": "the length of the lines that it answers for",
+    "log_names": "the number of names that it answers for",
+    "input": "it is a tool's input",
+    "written": "it is the input of an edit",
+    "read": "it comes from reading a file",
+    "search": "it comes from a search",
+    "run": "it comes from a command",
+    "prose": "its file holds prose or data",
+    "spent": "it is a stale read or a superseded failure",
+    "log_mentions": "the number of outputs that name its file",
+    "log_age": "turns since it arrived",
+    "log_edit_idle": "turns since the thread's last edit, if it has made one",
+}
+PROSE_SUFFIXES = (".md", ".rst", ".txt", ".json", ".jsonl", ".csv", ".log", ".patch", ".diff")
 
 
-def features(item: Item, now: Progress) -> tuple[float, ...]:
-    verb, subject, age = item.action.verb, item.subject, now.turn - item.turn
+def features(item: Item, turn: int, last_edit: int | None, mentions: int) -> tuple[float, ...]:
+    verb = item.action.verb
     return (
         1.0,
         log(1 + item.owed_line_chars / 50),
         log(1 + sum(item.owed_names)),
+        item.is_input,
         verb == "edit" and item.is_input,
         verb == "read",
-        verb == "edit" and not item.is_input,
         verb == "search",
+        verb == "run",
+        item.file.endswith(PROSE_SUFFIXES),
         item.spent is not None,
-        log(1 + subject.edits),
-        log(1 + (now.turn - subject.touched if item.action.paths else age)),
-        log(1 + age),
-        log(1 + item.refs),
-        log(1 + now.turn),
-        log((1 + now.edits) / (10 + now.turn)),
+        log(1 + mentions),
+        log(1 + turn - item.turn),
+        0.0 if last_edit is None else log(1 + turn - last_edit),
     )
 
 
-class Rates(NamedTuple):
-    """Expected misses over the rest of the conversation if the item is hidden and leaves nothing."""
-
-    quotes: float
-    per_name: float
-    """For each owed name, before its shape is weighed."""
-
-
-def rates(item: Item, now: Progress) -> Rates:
-    x = features(item, now)
-    return Rates(exp(sum(map(mul, x, QUOTE_WEIGHTS))), exp(sum(map(mul, x, NAME_WEIGHTS))))
-
-
-def name_rates(per_name: float) -> list[float]:
-    return [per_name * weight for weight in SHAPE_WEIGHTS]
+def rates(x: Sequence[float]) -> tuple[float, list[float]]:
+    """Expected misses if the item leaves nothing: through its lines, and through each name of each shape."""
+    per_name = exp(sum(map(mul, x, NAME_WEIGHTS)))
+    return exp(sum(map(mul, x, QUOTE_WEIGHTS))), [per_name * weight for weight in SHAPE_WEIGHTS]

@@ -6,24 +6,46 @@ from itertools import islice
 
 GAP = "[…]"
 NAMES_LABEL = "[names in the hidden text] "
-MAX_GIST_LINE = 160
+MAX_LINE = 120
+"""Of a longer line, only the part around what matters is kept."""
 BRIDGE = 3
 """Carried lines this close are joined by the lines between them, so that code stays whole enough to quote."""
 
 _TROUBLE = re.compile(r"FAIL|Error\b|error(?:\[\w+\])?:|panic:|fatal:")
-_AFTER = re.compile(r"[\w-]{0,60}", re.ASCII)
+_MAX_TROUBLES = 8
+_TOKEN = re.compile(r"[\w./-]{0,80}")
 
 
-def gist(text: str, budget: int) -> str:
+def gist(text: str, budget: int) -> list[str]:
     """The lines that say why a run failed, or else its last, within `budget` characters."""
-    lines: dict[str, None] = {}
-    for start in [found.start() for found in islice(_TROUBLE.finditer(text), 8)] or [len(text.rstrip())]:
-        end = text.find("\n", start)
-        line = text[text.rfind("\n", 0, start) + 1 : end if end >= 0 else None]
-        if len(line) <= min(budget, MAX_GIST_LINE) and line not in lines:
-            lines[line] = None
-            budget -= len(line) + 1
-    return f"\n{GAP}\n".join(lines)
+    lines: list[str] = []
+    for at in [found.start() for found in islice(_TROUBLE.finditer(text), _MAX_TROUBLES)] or [len(text.rstrip())]:
+        line = line_at(text, at)
+        if 0 < len(line) <= budget and line not in lines:
+            lines.append(line)
+            budget -= len(line)
+    return lines
+
+
+def lines_with(text: str, names: Iterable[str]) -> list[str]:
+    """Lines that show each of `names` in its setting, which says what a hash or a number stands for."""
+    lines: list[str] = []
+    for name in names:
+        if not any(name in line for line in lines):
+            lines.append(line_at(text, text.find(name)))
+    return lines
+
+
+def line_at(text: str, at: int) -> str:
+    """The line around position `at`. A long one is cut, but never within the token that starts there."""
+    start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at)
+    end = len(text) if end < 0 else end
+    if end - start <= MAX_LINE:
+        return text[start:end]
+    first, last = max(start, at - MAX_LINE // 3), min(end, at + MAX_LINE // 3)
+    if rest := _TOKEN.match(text, last, end):
+        last = rest.end()
+    return "…" * (first > start) + text[first:last] + "…" * (last < end)
 
 
 def excerpt(text: str, wanted: Sequence[int]) -> str:
@@ -37,6 +59,6 @@ def excerpt(text: str, wanted: Sequence[int]) -> str:
     return "\n".join(kept)
 
 
-def name_list(text: str, names: Iterable[str]) -> str:
-    listed = " ".join(names)
-    return NAMES_LABEL + listed if listed else ""
+def compose(passages: Iterable[str], names: Sequence[str]) -> str:
+    lines = f"\n{GAP}\n".join(filter(None, passages))
+    return "\n".join(filter(None, (lines, NAMES_LABEL + " ".join(names) if names else "")))

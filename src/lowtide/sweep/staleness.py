@@ -44,12 +44,12 @@ def describe(call: Call) -> Action:
     fields = call.input
     paths = tuple(strings(fields[name]) for name in PATH_FIELDS if name in fields)[:1]
     command = "\n".join(strings(fields[name]) for name in COMMAND_FIELDS if name in fields)
+    if paths and (call.name.lower() in READ_TOOLS or command == "view"):
+        return Action("read", paths, " ".join(f"{name}={fields[name]}" for name in RANGE_FIELDS if fields.get(name)))
     edits = fields["edits"] if isinstance(fields.get("edits"), list) else [fields]
     written = [edit[name] for edit in edits if isinstance(edit, dict) for name in WRITTEN_FIELDS if name in edit]
     if paths and any(text is not None for text in written):
         return Action("edit", paths, written=strings(written))
-    if paths and (call.name.lower() in READ_TOOLS or command == "view"):
-        return Action("read", paths, " ".join(f"{name}={fields[name]}" for name in RANGE_FIELDS if fields.get(name)))
     text = strings(fields)
     if "*** Begin Patch" in text:
         kept = (line for line in text.split("\n") if not line.startswith(("-", "***", "@@")))
@@ -67,7 +67,11 @@ def _shell(command: str) -> Action:
     paths = tuple(_FILE_ARGUMENT.findall(first))
     if _WRITES.search(first):
         return Action("edit", paths, written=command)
-    return Action("read", paths, command)
+    return Action("read" if paths else "run", paths, command)
+
+
+def parts(path: str) -> list[str]:
+    return path.replace("\\", "/").split("/")
 
 
 def failed(text: str) -> bool:
@@ -77,11 +81,10 @@ def failed(text: str) -> bool:
 class Subject:
     """A file or a command, and when the agent last dealt with it."""
 
-    __slots__ = ("edited", "edits", "latest", "touched")
+    __slots__ = ("edited", "latest")
 
     def __init__(self) -> None:
-        self.edits = 0
-        self.edited = self.touched = -1
+        self.edited = -1
         self.latest: dict[str, int] = {}
         """The last turn that got an answer to each signature."""
 
@@ -95,12 +98,10 @@ class Subjects:
     def note(self, action: Action, turn: int, is_error: bool) -> Subject:
         """Records that `action` was answered, and returns what it was about."""
         # One file goes by absolute and relative paths; its folder and name tell it from nearly all others.
-        keys = [("file", *path.replace("\\", "/").split("/")[-2:]) for path in action.paths]
+        keys = [("file", *parts(path)[-2:]) for path in action.paths]
         subjects = [self._known.setdefault(key, Subject()) for key in keys or [(action.verb, action.signature)]]
         for subject in subjects:
-            subject.touched = turn
             if action.verb == "edit" and not is_error:
-                subject.edits += 1
                 subject.edited = turn
             elif action.verb == "run" or not is_error:
                 subject.latest[action.signature] = turn
