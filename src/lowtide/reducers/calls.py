@@ -30,7 +30,7 @@ LOG_FILE = re.compile(r"\.(?:log|out|output|err)(?:\.\d+)?$")
 FILE_NAME = re.compile(r"(?<![\w.-])\w[\w.-]{0,100}\.[A-Za-z]\w{0,9}(?![\w/.-])")
 
 # A program that only filters a pipe says nothing about what flows through it, so `|` does not lead a command.
-LEAD = r"(?:^|&&|\|\||[;\n({\"'`]|\b(?:do|then|else|sudo|xargs|exec)\b(?: -\S+)*) *(?:/\S*/)?"
+LEAD = r"(?:^|&&|\|\||[;\n({\"'`]| -l?c |\b(?:do|then|else|sudo|xargs|exec)\b(?: -\S+)*) *(?:/\S*/)?"
 READER = re.compile(
     LEAD + r"(?:cat|sed|head|tail|nl|bat|awk|less|more|diff|jq|yq|type|Get-Content|gh pr diff"
     r"|git(?: -[Cc] \S+| --\S+)* (?:diff|show|blame|cat-file|stash show|log(?=[^|;&\n]* (?:-p|--patch)\b)))"
@@ -45,7 +45,8 @@ def command(call: Call | None) -> str:
         return ""
     for field in COMMAND_FIELDS:
         if field in call.input:
-            return strings(call.input[field]).replace("\n", " " if isinstance(call.input[field], list) else "\n")
+            value = call.input[field]
+            return " ".join(map(strings, value)) if isinstance(value, list) else strings(value)
     return ""
 
 
@@ -63,15 +64,17 @@ def target(call: Call | None) -> str:
 
 
 def files(call: Call | None) -> list[str]:
-    """The base names of the files that `call` mentions."""
-    return FILE_NAME.findall(target(call))
+    """The base names of the files that `call` prints."""
+    if command(call):
+        return FILE_NAME.findall(" ".join(READER.findall(target(call))))
+    return re.findall(r"[^/\\]+$", target(call)[-255:])
 
 
 def label(call: Call | None) -> str:
     """A few words by which the model can find `call` in its history."""
     if call is None:
         return "the output"
-    about = " ".join(target(call).split()) if command(call) else path(call).rpartition("/")[2]
+    about = " ".join(target(call).split()) if command(call) else "/".join(re.split(r"[/\\]", target(call))[-2:])
     about = re.sub(r"[\[\]\"\\]", "", about if len(about) <= 40 else f"{about[:16]}…{about[-23:]}")
     return f"{call.name[:60]} {about}".rstrip()
 

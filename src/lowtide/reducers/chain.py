@@ -3,13 +3,16 @@
 import logging
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from lowtide.core.markers import MARKER
 from lowtide.reducers.base import Context, Draft, Reason, Reducer, Shaped
 from lowtide.reducers.calls import kind_of
-from lowtide.reducers.envelope import payloads
+from lowtide.reducers.envelope import Payload, payloads
 
 MIN_CHARS = 100
 """Nothing worth having can be saved on less."""
+MAX_ROUNDS = 4
 
 log = logging.getLogger(__name__)
 
@@ -20,36 +23,49 @@ def shape(text: str, context: Context, reducers: Sequence[Reducer]) -> Shaped:
         reason = "too_small" if len(text) < MIN_CHARS else "already_shaped"
         return Shaped(text, {}, {reducer.name: reason for reducer in reducers}, False, ())
     kind = kind_of(context.call)
-    saved: dict[str, int] = {}
-    declined = {reducer.name: "too_small" for reducer in reducers}
+    run = _Run(context, reducers)
     parts: list[str] = []
     leans_on: list[str] = []
     done = 0
     for payload in payloads(text):
-        if len(payload.text) < MIN_CHARS:
-            continue
-        first = text.count("\n", 0, payload.start) + 1
-        numbers = None if payload.quoted else range(first, first + payload.text.count("\n") + 2)
-        draft, encoded = Draft(payload.text, payload.text, kind, numbers), text[payload.start : payload.stop]
-        for reducer in reducers:
-            result = _attempt(reducer, draft, context)
-            if isinstance(result, str):
-                declined[reducer.name] = result
-            elif len(shorter := payload.encode(result.text)) < len(encoded):
-                saved[reducer.name] = saved.get(reducer.name, 0) + len(encoded) - len(shorter)
-                draft, encoded = result, shorter
-            else:
-                declined[reducer.name] = "no_match" if result.text == draft.text else "not_smaller"
-        parts += text[done : payload.start], encoded
-        leans_on += draft.leans_on
-        done = payload.stop
-    return Shaped(
-        "".join([*parts, text[done:]]),
-        saved,
-        {name: reason for name, reason in declined.items() if name not in saved},
-        any(not reducer.lossless for reducer in reducers if reducer.name in saved),
-        tuple(dict.fromkeys(leans_on)),
-    )
+        if len(payload.text) >= MIN_CHARS:
+            first = text.count("\n", 0, payload.start) + 1
+            numbers = None if payload.quoted else range(first, first + payload.text.count("\n") + 2)
+            draft = run.settle(Draft(payload.text, payload.text, kind, numbers), payload)
+            parts += text[done : payload.start], payload.encode(draft.text)
+            leans_on += draft.leans_on
+            done = payload.stop
+    declined = {name: reason for name, reason in run.declined.items() if name not in run.saved}
+    return Shaped("".join([*parts, text[done:]]), run.saved, declined, run.lossy, tuple(dict.fromkeys(leans_on)))
+
+
+class _Run:
+    """The account of one output's way through the chain."""
+
+    def __init__(self, context: Context, reducers: Sequence[Reducer]) -> None:
+        self.context, self.reducers = context, reducers
+        self.saved: dict[str, int] = {}
+        self.declined: dict[str, str] = {reducer.name: "too_small" for reducer in reducers}
+        self.lossy = False
+
+    def settle(self, draft: Draft, payload: Payload) -> Draft:
+        """Goes round until a marker is set or nothing changes. Either way, shaping the result again is a no-op."""
+        size = payload.stop - payload.start
+        for _ in range(MAX_ROUNDS):
+            for reducer in self.reducers:
+                result = _attempt(reducer, draft, self.context)
+                if isinstance(result, str):
+                    self.declined[reducer.name] = result
+                elif (gain := size - len(payload.encode(result.text))) > 0:
+                    self.saved[reducer.name] = self.saved.get(reducer.name, 0) + gain
+                    self.lossy |= not reducer.lossless
+                    draft, size = result, size - gain
+                else:
+                    self.declined[reducer.name] = "no_match" if result.text == draft.text else "not_smaller"
+            if self.lossy or draft.text == draft.original:
+                break
+            draft = replace(draft, original=draft.text)
+        return draft
 
 
 def _attempt(reducer: Reducer, draft: Draft, context: Context) -> Draft | Reason:

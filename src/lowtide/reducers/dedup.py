@@ -16,7 +16,7 @@ WRAPPING = 2000
 
 class Settings(Section, frozen=True):
     min_chars: Annotated[int, Meta(ge=0, description="A shorter repeat is cheaper to read than to look up.")] = 300
-    max_age: Annotated[int, Meta(ge=0, description="How many turns back a pointer may reach.")] = 60
+    max_age: Annotated[int, Meta(ge=0, description="How many turns back a pointer may reach.")] = 40
 
 
 class Dedup:

@@ -12,7 +12,7 @@ from lowtide.reducers.jsontext import STRING
 MAX_PAYLOADS = 32
 REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.DOTALL)
 HEADER = re.compile(
-    r"(?:Command: .{0,4000}?\n)?(?:Chunk ID|Wall time|Exit code): [^\n]*\n(?:[^\n]{1,200}\n){0,5}?Output:\n"  # Codex
+    r"(?:Command: .{0,4000}?\n)?(?:Chunk ID|Wall time|Exit code|Script)\b(?:[^\n]{1,200}\n){1,6}?Output:\n"  # Codex
     r"|Exit code \d+\n"  # Claude Code
     r"|<returncode>-?\d+</returncode>\n<output>\n",  # mini-swe-agent
     re.DOTALL,

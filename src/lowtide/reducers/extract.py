@@ -34,7 +34,8 @@ class Extract:
         lines = draft.text.split("\n")
         keys = CLOCK.sub("", draft.text).split("\n") if draft.kind != "data" else lines
         # A repeat keeps its first and last line, to show what repeats and until when.
-        cuts = [Cut(start + 1, stop - 1, "repeating lines above") for start, stop, _ in shared(keys, keys)]
+        what = "repeating lines above" if keys == lines else "repeating lines above but for their times"
+        cuts = [Cut(start + 1, stop - 1, what) for start, stop, _ in shared(keys, keys)]
         if PROGRESS_BAR.search(draft.text):
             bars = [bool(PROGRESS_BAR.search(line)) and not FAILURE.search(line) for line in lines]
             for cut in cuts:

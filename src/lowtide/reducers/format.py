@@ -9,10 +9,12 @@ from msgspec import Meta
 
 from lowtide.core.settings import Section
 from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.calls import target
 from lowtide.reducers.jsontext import DECODER, rewrite, squeeze
 
 OPENING = re.compile(r'(?:\A|[\n:=>])[ \t]*+(?=\{\s*+"|\[\s*+["{\[\d-])')
 PYTHON_STRING = re.compile(r"""='[{\[]\\n[^'\\\n]*+(?:\\[\\'nrt][^'\\\n]*+)*+'""")  # as in a logged SDK object
+JSON_FILE = re.compile(r"\w\.(?:json[c5]?|ipynb)\b(?!\()")
 NESTED = ('"{\\', '"[\\', '"[{')
 
 
@@ -39,7 +41,9 @@ class Format:
 
 def keeps_layout(draft: Draft, context: Context) -> Reason | None:
     """Why the white space of this output may matter: it may be a file's, or what a failed test is about."""
-    return "source" if draft.kind not in ("command", "data") else "failed_call" if context.is_error else None
+    if draft.kind not in ("command", "data") or JSON_FILE.search(target(context.call)):
+        return "source"
+    return "failed_call" if context.is_error else None
 
 
 def _compact(document: str) -> str:
@@ -56,12 +60,8 @@ def _compact(document: str) -> str:
 def _json_string(literal: str) -> str:
     if not literal.startswith(NESTED):
         return literal
-    return min(literal, json.dumps(_compact(json.loads(literal)), ensure_ascii=not _plain(literal)), key=len)
-
-
-def _plain(literal: str) -> bool:
-    """Whether it can be written without `\\u`, which is the only way to write a lone surrogate."""
-    return "\\u" not in literal
+    escaped = "\\u" in literal  # a lone surrogate can be written in no other way
+    return min(literal, json.dumps(_compact(json.loads(literal)), ensure_ascii=escaped), key=len)
 
 
 def _python_string(found: re.Match[str]) -> str:

@@ -27,7 +27,7 @@ class Settings(Section, frozen=True):
     min_share: Annotated[
         float, Meta(ge=0, le=1, description="An output that repeats less than this is easier to read whole.")
     ] = 0.3
-    max_age: Annotated[int, Meta(ge=0, description="How many turns back a pointer may reach.")] = 60
+    max_age: Annotated[int, Meta(ge=0, description="How many turns back a pointer may reach.")] = 40
 
 
 class XDedup:
