@@ -32,6 +32,11 @@ def test_a_reducer_that_raises_or_adds_is_passed_over(caplog):
     assert "RuntimeError" in caplog.text and "worker" not in caplog.text
 
 
+def test_an_output_that_one_reducer_opens_up_for_an_earlier_one_is_settled_at_once():
+    text = json.dumps({"lines": log(3).split("\n")}, indent=2).replace('"lines"', '\x1b[34m"lines"\x1b[0m')
+    assert list(once(bash("./report"), text, "format", "textclean").saved) == ["textclean", "format"]
+
+
 def test_nothing_is_lost_without_a_marker():
     shaped = once(bash("./serve"), log(900), expandable=False)
     assert (shaped.text, shaped.lossy, shaped.declined["collapse"]) == (log(900), False, "cannot_expand")

@@ -1,7 +1,7 @@
 """What goes into a reducer, and what comes out."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, Protocol
+from typing import Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from lowtide.core.conversation import Call
 from lowtide.reducers.calls import Kind
 
+S = TypeVar("S")
 Reason = Literal[
     "already_shaped",  # it holds a marker
     "asked_again",  # the agent has shown that it wants to see the text itself
@@ -82,3 +83,10 @@ class Reducer(Protocol):
     lossless: bool
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason: ...
+
+
+class Configured(Generic[S]):
+    """A reducer that needs nothing but its settings."""
+
+    def __init__(self, settings: S) -> None:
+        self.settings = settings

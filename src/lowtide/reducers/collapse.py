@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from lowtide.core.markers import MARKER
 from lowtide.core.settings import Section
-from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.cuts import FAILURE, hide, may_be_source, runs
 
 JSON_START = re.compile(r'^(?:\{\s*+"|\[\s*+\{|\[\d+\]\{)', re.MULTILINE)
@@ -30,12 +30,9 @@ class Settings(Section, frozen=True):
     failure_chars: Annotated[int, Meta(ge=0, description="How much is kept of the failures in between.")] = 6000
 
 
-class Collapse:
+class Collapse(Configured[Settings]):
     name = "collapse"
     lossless = False
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         settings = self.settings

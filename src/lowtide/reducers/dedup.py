@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from lowtide.core.markers import MARKER
 from lowtide.core.settings import Section
-from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.envelope import payloads
 from lowtide.reducers.pointers import asked_again, pointer, recent
 
@@ -19,12 +19,9 @@ class Settings(Section, frozen=True):
     max_age: Annotated[int, Meta(ge=0, description="How many turns back a pointer may reach.")] = 40
 
 
-class Dedup:
+class Dedup(Configured[Settings]):
     name = "dedup"
     lossless = False
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         assert context.marker

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from lowtide.core.conversation import strings
 from lowtide.core.settings import Section
-from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.cuts import Cut, hide
 from lowtide.reducers.repeats import SEED, Listing
 
@@ -18,12 +18,9 @@ class Settings(Section, frozen=True):
     min_run: Annotated[int, Meta(ge=0, description="The fewest characters that one marker may replace.")] = 250
 
 
-class Echo:
+class Echo(Configured[Settings]):
     name = "echo"
     lossless = False
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if len(draft.text) < self.settings.min_run:

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from lowtide.core.settings import Section
-from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.cuts import FAILURE, Cut, hide, may_be_source, runs
 from lowtide.reducers.repeats import shared
 
@@ -19,12 +19,9 @@ class Settings(Section, frozen=True):
     min_run: Annotated[int, Meta(ge=0, description="The fewest characters that one marker may replace.")] = 300
 
 
-class Extract:
+class Extract(Configured[Settings]):
     name = "extract"
     lossless = False
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if len(draft.text) < 2 * self.settings.min_run:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from lowtide.core.settings import Section
-from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.calls import target
 from lowtide.reducers.jsontext import DECODER, rewrite, squeeze
 
@@ -22,12 +22,9 @@ class Settings(Section, frozen=True):
     min_chars: Annotated[int, Meta(ge=0, description="Shorter JSON is more likely a quoted line than data.")] = 120
 
 
-class Format:
+class Format(Configured[Settings]):
     name = "format"
     lossless = True
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if refusal := keeps_layout(draft, context):

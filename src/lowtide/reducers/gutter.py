@@ -7,7 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from lowtide.core.settings import Section
-from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.calls import command
 
 WIDTH = 6
@@ -21,12 +21,9 @@ class Settings(Section, frozen=True):
     min_lines: Annotated[int, Meta(ge=1, description="Fewer numbered lines may not be a listing.")] = 4
 
 
-class Gutter:
+class Gutter(Configured[Settings]):
     name = "gutter"
     lossless = True
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         padded = "\n" + draft.text

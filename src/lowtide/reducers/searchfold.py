@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from lowtide.core.settings import Section
-from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.calls import SEARCHER, target
 
 NAME = r"[\w./@+~=,-]"
@@ -35,12 +35,9 @@ class Entry(Struct, frozen=True):
     directory: str = ""
 
 
-class SearchFold:
+class SearchFold(Configured[Settings]):
     name = "searchfold"
     lossless = True
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if draft.kind in ("source", "instructions") and not SEARCHER.search(target(context.call)):

@@ -8,7 +8,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from lowtide.core.settings import Section
-from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.calls import target
 
 STYLE = re.compile(r"\x1b\[(?:[0-9;:]{0,64}m|\?25[hl])")
@@ -22,12 +22,9 @@ class Settings(Section, frozen=True):
     redraws: Annotated[bool, Meta(description="Also drop progress frames that the next frame overwrites.")] = True
 
 
-class TextClean:
+class TextClean(Configured[Settings]):
     name = "textclean"
     lossless = True
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if "\x1b" not in draft.text and "\r" not in draft.text:

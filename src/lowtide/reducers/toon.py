@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from lowtide.core.settings import Section
-from lowtide.reducers.base import Context, Draft, Reason
+from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.format import keeps_layout
 from lowtide.reducers.jsontext import DECODER, rewrite, squeeze
 
@@ -24,12 +24,9 @@ class Settings(Section, frozen=True):
     ] = 0.15
 
 
-class Toon:
+class Toon(Configured[Settings]):
     name = "toon"
     lossless = True
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if refusal := keeps_layout(draft, context):

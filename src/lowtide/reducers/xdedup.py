@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from lowtide.core.markers import MARKER
 from lowtide.core.settings import Section
-from lowtide.reducers.base import Context, Draft, Earlier, Reason
+from lowtide.reducers.base import Configured, Context, Draft, Earlier, Reason
 from lowtide.reducers.calls import files, target
 from lowtide.reducers.cuts import Cut, hide
 from lowtide.reducers.envelope import payloads
@@ -30,12 +30,9 @@ class Settings(Section, frozen=True):
     max_age: Annotated[int, Meta(ge=0, description="How many turns back a pointer may reach.")] = 40
 
 
-class XDedup:
+class XDedup(Configured[Settings]):
     name = "xdedup"
     lossless = False
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if len(draft.text) < self.settings.min_chars:
