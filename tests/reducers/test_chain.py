@@ -33,7 +33,7 @@ def test_a_reducer_that_raises_or_adds_is_passed_over(caplog):
 
 
 def test_an_output_that_one_reducer_opens_up_for_an_earlier_one_is_settled_at_once():
-    text = json.dumps({"lines": log(3).split("\n")}, indent=2).replace('"lines"', '\x1b[34m"lines"\x1b[0m')
+    text = json.dumps({"lines": log(3)}, indent=2).replace('"lines"', '\x1b[34m"lines"\x1b[0m')
     assert list(once(bash("./report"), text, "format", "textclean").saved) == ["textclean", "format"]
 
 
