@@ -25,9 +25,11 @@ BULKY_INPUT = 400
 SELF_EXPLAINING = {Shape.SYMBOL, Shape.LONG, Shape.FILE}
 """A bare hash or number tells a model nothing, so those are never listed: they stay on their lines."""
 TYPICAL_LINE = 60
+MAX_NAMES = 5000
+"""Bounds the memory that one dump of data takes. No residue could list so many."""
 
 
-class Settings(Section):
+class Settings(Section, frozen=True):
     min_later_turns: Annotated[
         int, Meta(ge=0, description="An output with fewer turns after it is too young to be called unreferenced.")
     ] = 8
@@ -176,13 +178,13 @@ class Index:
         """Keeps each part of an item that prevents enough misses for its length."""
         settings = self._settings
         quotes, per_name = rates(self.features(item))
-        # A miss also brings the whole item back.
+        # A miss also brings the whole item back, so no item is missed twice.
         worth = settings.miss_chars + min(len(item.text), settings.miss_chars)
         choice = _Choice(gist=item.failed and not item.spent)
         for kind, count in enumerate(item.owed_names):
             listed = settings.name_list and kind in SELF_EXPLAINING
             chars = item.owed_name_chars[kind] if listed else count * TYPICAL_LINE
-            misses = per_name[kind] * count
+            misses = min(per_name[kind] * count, 1.0)
             if chars > misses * worth:
                 choice.misses += misses
             elif listed:
@@ -194,7 +196,7 @@ class Index:
         if item.owed_line_chars:
             choice.misses += quotes
             chars = int(item.owed_line_chars * item.line_weight)
-            if chars - choice.chars < choice.misses * worth:
+            if chars - choice.chars < min(choice.misses, 1.0) * worth:
                 return _Choice(lines=True, listed=choice.listed, shown=choice.shown, chars=max(chars, choice.chars))
         choice.chars += choice.gist * settings.gist_chars // 2
         return choice
@@ -202,8 +204,11 @@ class Index:
     def _passages(self, item: Item, choice: _Choice) -> list[str]:
         if choice.lines:
             text = _quotable(item)
-            lines = enumerate(bare_lines(text))
-            return [residue.excerpt(text, [n for n, line in lines if self._lines.get(hash(line)) is item])]
+            first: dict[int, int] = {}
+            for number, key in enumerate(map(hash, bare_lines(text))):
+                if self._lines.get(key) is item:
+                    first.setdefault(key, number)
+            return [residue.excerpt(text, list(first.values()))]
         return residue.gist(item.text, self._settings.gist_chars) if choice.gist else []
 
     def _pick(self, item: Item, shapes: tuple[int, ...], lost: set[str]) -> list[str]:
@@ -224,7 +229,7 @@ class Index:
         item.file = parts(item.action.paths[0])[-1] if item.action.paths else ""
         is_output, known, held = not item.is_input, self._names, []
         stays = item.is_input and len(item.text) < BULKY_INPUT
-        for text in texts:
+        for text in texts[:MAX_NAMES]:
             name = known.get(text)
             if name is None:
                 name = known[text] = _Name(text, shape(text), item)

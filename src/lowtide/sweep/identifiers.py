@@ -30,14 +30,17 @@ class Shape(IntEnum):
 
 def identifiers(text: str) -> list[str]:
     """The distinct names in `text`: words with an underscore, a digit or an inner capital, then file names."""
+    if not text:
+        return []
     # JSON strings inside an output spell their line breaks, which would otherwise join the next word.
     spaced = text.replace("\\n", " ").replace("\\t", " ") if "\\" in text else text
-    words = dict.fromkeys(spaced.encode(errors="replace").translate(_WORDS_ONLY).decode().split())
+    words = dict.fromkeys(spaced.encode(errors="replace").translate(_WORDS_ONLY).split())
     names = [
-        word
+        word.decode()
         for word in words
-        if MIN_NAME <= len(word) <= MAX_NAME
+        if len(word) >= MIN_NAME
         and not (word.isalpha() and (word.islower() or word.istitle() or word.isupper()))
+        and len(word) <= MAX_NAME
     ]
     return names + list(dict.fromkeys(_FILE.findall(text)))
 
