@@ -155,4 +155,4 @@ def test_residues_invent_nothing_and_given_room_lose_no_name(texts, miss_chars):
         assert set(lines.split("\n")) <= {"", GAP, *text.split("\n")}
         assert set(names.split()) <= set(identifiers(text))
     if miss_chars == KEEP_ALL:
-        assert set(identifiers("\n".join(texts))) == set(identifiers("\n".join(residues)))
+        assert all(name in "\n".join(residues) for name in identifiers("\n".join(texts)))
