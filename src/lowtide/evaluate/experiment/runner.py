@@ -1,5 +1,6 @@
 """Running a plan: check the arms, freeze it all, then work through the runs that have no row yet."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from lowtide import config
+from lowtide.config import Config
+from lowtide.config.files import ENVIRONMENT, load
 from lowtide.errors import UserError
 from lowtide.evaluate.experiment import plan as plans
 from lowtide.evaluate.experiment import results, trial
@@ -26,14 +28,16 @@ class Experiment:
         self.table = self.out / RESULTS
 
     def run(self) -> None:
+        if variable := next(filter(os.environ.get, ENVIRONMENT), None):
+            raise UserError(f"{variable} would override the config of every arm: unset it")
         earlier = plans.frozen_in(self.out)
         if earlier is None:
             self._claim_folder()
         elif changed := [name for name, digest in self.frozen.parts.items() if earlier.parts.get(name) != digest]:
             raise UserError(f"{changed[0]} has changed since {self.out} was frozen: restore it, or use a new --out")
-        active = {arm: self._install(arm) for arm in self.plan.arms}
+        configs = {arm: self._install(arm) for arm in self.plan.arms}
         if earlier is None:
-            self._preflight(active)
+            self._preflight(configs)
             (self.out / FROZEN).write_bytes(msgspec.json.format(msgspec.json.encode(self.frozen)))
         self.say(f"Frozen as {self.frozen.sha256}")
         self._work()
@@ -49,30 +53,35 @@ class Experiment:
     def _config(self, arm: str) -> Path:
         return self.out / "arms" / f"{_folder_name(list(self.plan.arms).index(arm) + 1, arm)}.yaml"
 
-    def _install(self, arm: str) -> set[str]:
-        """Runs read a copy of the config, so that an edit meanwhile changes nothing. Returns its components."""
+    def _install(self, arm: str) -> Config:
+        """Runs read a copy of the config, so that an edit meanwhile changes nothing."""
         path = self._config(arm)
         path.parent.mkdir(exist_ok=True)
         path.write_text(self.configs[arm], encoding="utf-8")
         try:
-            loaded = config.load(path)
+            config = load(path)
         except UserError as error:
             raise UserError(f"arm {arm}: {error}") from error
-        active = set() if loaded.mode == "observe" else set(loaded.active)
-        if off := sorted(set(self.plan.arms[arm].requires or ()) - active):
+        if off := sorted(set(self.plan.arms[arm].requires or ()) - set(config.active)):
             raise UserError(f"arm {arm} requires {off[0]}, which its config does not turn on")
-        return active
+        return config
 
     def _attempt(self, task: str, seed: int, arm: str, folder: Path) -> trial.Outcome:
         env = {"EXPERIMENT_TASK": task, "EXPERIMENT_SEED": str(seed)}
         command, timeout = self.plan.tasks[task], self.plan.timeout_seconds
         return trial.attempt(command, self._config(arm), cwd=self.cwd, folder=folder, env=env, timeout=timeout)
 
-    def _preflight(self, active: dict[str, set[str]]) -> None:
+    def _preflight(self, configs: dict[str, Config]) -> None:
         """An arm in which nothing acts is the baseline by another name, and would pass any test of harm."""
         tasks = self.plan.preflight or list(self.plan.tasks)[:1]
+        baseline = set(configs[self.frozen.baseline].active)
         for place, (name, arm) in enumerate(self.plan.arms.items(), 1):
-            added = active[name] - active[self.frozen.baseline]
+            active = set(configs[name].active)
+            # An arm that adds no component differs in its settings, which any of its components may show.
+            added = (active - baseline or active) if place > 1 else set()
+            requires = arm.requires
+            if requires is None and configs[name].pipeline and active - baseline:
+                requires = sorted(added)  # They were chosen one by one, unlike a preset's.
             acts: Counter[str] = Counter()
             declines: dict[str, Counter[str]] = {}
             for number, task in enumerate(tasks, 1):
@@ -89,7 +98,7 @@ class Experiment:
                 for component, counts in outcome.stats.components.items():
                     acts[component] += sum(counts.acts.values())
                     declines.setdefault(component, Counter()).update(counts.declines)
-                if not (idle := _idle(arm.requires, added, acts)):
+                if not (idle := _idle(requires, added, acts)):
                     break
             if idle:
                 reasons = "; ".join(f"{component} ({_why(declines.get(component))})" for component in idle)
@@ -116,7 +125,7 @@ class Experiment:
             outcome = self._attempt(task, seed, arm, folder)
             verdict, stats = outcome.verdict, outcome.stats
             turns = stats.requests if verdict.turns is None else verdict.turns
-            cost = stats.actual_usd if stats.requests else 0.0
+            cost = None if stats.unpriced_requests else stats.actual_usd
             row = results.Run(task, str(seed), arm, verdict.reward, cost, turns, outcome.seconds, verdict.ended)
             results.append(self.table, row)
             said = verdict.ended if verdict.reward is None else f"reward {verdict.reward:g}"

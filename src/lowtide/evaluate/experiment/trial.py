@@ -29,6 +29,7 @@ class Stats(Struct, frozen=True):
     """What is needed of `lowtide stats --json`."""
 
     requests: int
+    unpriced_requests: int
     actual_usd: float | None
     components: dict[str, Component]
 
