@@ -114,7 +114,7 @@ class Workspace:
         self.env |= dict.fromkeys(
             ["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER"], "1"
         )
-        permissions = ["--permission-mode", "dontAsk", "--allowedTools", "Read,Edit,Bash(cat *)"]
+        permissions = ["--permission-mode", "dontAsk", "--allowedTools", "Read,Edit,Bash(sh report.sh *)"]
         return ["claude", "-p", task, "--output-format", "stream-json", "--verbose", *permissions]
 
     def codex(self, url, task):
