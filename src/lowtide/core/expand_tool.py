@@ -16,3 +16,4 @@ SCHEMA = {
         "search": {"type": "string", "description": "Literal text to find"},
     },
 }
+CHARS = len(DESCRIPTION) + len(str(SCHEMA))

@@ -5,7 +5,7 @@ looks inside one. A dialect groups elements so that a whole model reply is exact
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Raw, Struct
 
@@ -48,6 +48,8 @@ class Request(Struct, frozen=True, kw_only=True):
     """It declares the expand tool already, so it has been through lowtide."""
     held: str | None = None
     """The provider holds the history: the id of the reply that this continues, or "" for the first request."""
+    stored: bool = False
+    """The provider keeps the reply, and a later request may continue it by its id, expand rounds included."""
     self_clearing: bool = False
     """The client has the provider clear or compact its history."""
     session: str = ""
@@ -64,10 +66,13 @@ class Edit(Struct, frozen=True, omit_defaults=True):
 
     outputs: dict[int, str] = {}
     texts: dict[int, str] = {}
-    inputs: dict[int, tuple[str, ...]] = {}
-    """The fields to leave out of each call."""
+    inputs: dict[int, dict[str, Any]] = {}
     note: str = ""
     """Text to append."""
+
+    def __or__(self, later: "Edit") -> "Edit":
+        note = "\n".join(filter(None, (self.note, later.note)))
+        return Edit(self.outputs | later.outputs, self.texts | later.texts, self.inputs | later.inputs, note)
 
 
 class Clearing(Struct, frozen=True, omit_defaults=True):
@@ -202,6 +207,9 @@ class Dialect(Protocol):
 
     def answers(self, answers: Sequence[Answer]) -> bytes:
         """The entry that answers expand calls."""
+
+    def spoken(self, text: str) -> bytes:
+        """A reply that says only `text`."""
 
     def join(self, answers: bytes, entry: Entry) -> bytes:
         """One entry of `answers` and the client's `entry`, for an expand call that came beside the client's."""

@@ -66,7 +66,7 @@ RULES = {
 UNKNOWN = {"anthropic": _CLAUDE, "openai": replace(_OLD_GPT, bound=True)}
 
 
-class ModelSettings(Section, omit_defaults=True):
+class ModelSettings(Section, frozen=True, omit_defaults=True):
     """What the price table lacks or has wrong about one model. Prices are in dollars per million tokens."""
 
     input: Annotated[Price | None, Meta(description="The price of uncached input.")] = None

@@ -22,6 +22,7 @@ class Anthropic:
     retime = staticmethod(messages.retime)
     strip_reasoning = staticmethod(messages.strip_reasoning)
     answers = staticmethod(messages.answers)
+    spoken = staticmethod(messages.spoken)
     join = staticmethod(messages.join)
 
     def splicer(self, streamed: bool, expand: bool) -> Splicer:

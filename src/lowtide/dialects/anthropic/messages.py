@@ -45,7 +45,8 @@ def read(entry: Entry) -> Message:
 
 def _read(message: Json) -> Message:
     role = ROLES[message["role"]]
-    texts, calls, outputs, signatures, marks = [], [], [], [], []
+    texts, calls, outputs, signatures = [], [], [], []
+    marks: list[int] = []
     identity: list[Any] = []
     chars = positions = 0
     previous = ""
@@ -99,7 +100,7 @@ def _output(block: Json, parts: list[Json]) -> Output:
 def raw_blocks(content: Raw | None) -> list[Fields]:
     if content is None or content == Raw(b"null"):
         return []
-    if memoryview(content)[:1] == b'"':
+    if memoryview(content)[0] == ord('"'):
         return [{"type": raw("text"), "text": content}]
     return loads(content, list[Fields])
 
@@ -130,11 +131,10 @@ def edit(entry: Entry, edit: Edit) -> bytes:
         result = by_kind["tool_result"][at]
         marks = [part["cache_control"] for part in raw_blocks(result.get("content")) if "cache_control" in part]
         result["content"] = raw([{"type": "text", "text": text, "cache_control": marks[-1]}] if marks else text)
-    for at, names in edit.inputs.items():
-        call = by_kind["tool_use"][at]
-        call["input"] = raw({k: v for k, v in loads(call["input"], Fields).items() if k not in names})
+    for at, input in edit.inputs.items():
+        by_kind["tool_use"][at]["input"] = raw(input)
     if edit.note:
-        moved = {"cache_control": mark} if (mark := blocks[-1].pop("cache_control", None)) else {}
+        moved = {"cache_control": blocks[-1].pop("cache_control")} if "cache_control" in blocks[-1] else {}
         blocks.append({"type": raw("text"), "text": raw(edit.note), **moved})
     return _close(messages, blocks)
 
@@ -174,6 +174,10 @@ def answers(answers: Sequence[Answer]) -> bytes:
         for a in answers
     ]
     return dumps({"role": "user", "content": results})
+
+
+def spoken(text: str) -> bytes:
+    return dumps({"role": "assistant", "content": [{"type": "text", "text": text}]})
 
 
 def join(answers: bytes, entry: Entry) -> bytes:

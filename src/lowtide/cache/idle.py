@@ -1,0 +1,46 @@
+"""The arithmetic of idle time: how long to keep pinging, and which cache lifetime is the better bet."""
+
+from lowtide.core.situation import Situation
+from lowtide.economics.forecast import Forecast, turns_left
+from lowtide.economics.lessons import Gaps, wait_kind
+
+MARGIN = 30
+"""Seconds before expiry at which a ping leaves."""
+
+
+def best_pings(gaps: Gaps, idle: float, lifetime: int, ping: float, rewrite: float, limit: int) -> tuple[int, float]:
+    """How many pings to send from `idle` seconds on, the first of them now, and the expected cost of that plan.
+
+    A ping that would not pay alone may pay as the first of several, so every count up to `limit` is tried.
+    """
+    best, spent = (0, gaps.later_than(idle + MARGIN) * rewrite), 0.0
+    for count in range(1, limit + 1):
+        at = idle + (count - 1) * (lifetime - MARGIN)
+        spent += (gaps.later_than(at) + gaps.never) * ping
+        if spent > best[1]:
+            break
+        best = min(best, (count, spent + gaps.later_than(at + lifetime) * rewrite), key=lambda plan: plan[1])
+    return best
+
+
+def long_lifetime_gain(situation: Situation, forecast: Forecast, max_pings: int) -> float:
+    """The expected dollars saved over the rest of a thread by writing all of it for the long lifetime."""
+    thread, rules, rates = situation.thread, situation.model.rules, situation.model.rates(forecast.tokens)
+    if rates is None:
+        return 0.0
+    kinds = wait_kind(True, thread.attended), wait_kind(False, thread.attended)
+
+    def idle_cost(lifetime: int, write: float) -> float:
+        """Per token and turn."""
+        return sum(
+            situation.lessons.share(kind, kinds)
+            * best_pings(
+                situation.lessons.gaps(kind), lifetime - MARGIN, lifetime, rates.read, write - rates.read, max_pings
+            )[1]
+            for kind in kinds
+        )
+
+    turns = turns_left(thread.turn)
+    written = forecast.tokens + 2 * turns * thread.weight / forecast.ratio / max(1, thread.turn)  # sweeps write too
+    avoided = idle_cost(rules.cache_seconds, rates.written) - idle_cost(rules.long_cache_seconds, rates.written_long)
+    return turns * forecast.tokens * avoided - written * (rates.written_long - rates.written)

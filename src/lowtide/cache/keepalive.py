@@ -1,0 +1,119 @@
+"""`keepalive`: resends a thread's last request for no output just before its cache expires, while that pays."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from lowtide.cache.idle import MARGIN, best_pings
+from lowtide.core.engine import DAY, Engine
+from lowtide.core.journal import encode
+from lowtide.core.meter import Meter
+from lowtide.core.ports import Batch, Row
+from lowtide.core.records import Offer
+from lowtide.core.turn import Turn
+from lowtide.dialects.base import Usage, Wire
+from lowtide.economics import forecast
+from lowtide.ledger import books
+
+NAME = "keepalive"
+TRANSIT = 5
+"""Seconds that a ping needs to arrive. Later than that it would pay for a full write."""
+
+
+class Idle:
+    """A thread between a reply and its next request."""
+
+    def __init__(self, turn: Turn, wire: Wire, row: Row, offer: Offer, finished: bool) -> None:
+        # Only the request as it left is kept, not the client's as well.
+        request = replace(turn.request, body=b"", fields={}, entries=())
+        self._turn = replace(turn, inbound=replace(turn.inbound, body=b""), request=request, entries=[], wire=wire)
+        self._row, self._offer, self._finished = row, offer, finished
+        self._marks = turn.breakpoints.all
+        self._lifetime = self._marks[max(self._marks)] if self._marks else 0
+        self._refreshed, self._pings = turn.at, 0
+        self.size = len(wire.body)
+        self.thread = turn.inbound.tenant, offer.terms.thread
+
+    @property
+    def due(self) -> float | None:
+        """When to call `ping`, if ever."""
+        wanted = NAME in self._turn.active and self._offer.standing.cached and self._lifetime > 2 * MARGIN
+        return self._refreshed + self._lifetime - MARGIN if wanted else None
+
+    @property
+    def observed(self) -> bool:
+        """Its pings are priced, and never sent."""
+        return self._offer.terms.observe
+
+    def ping(self, engine: Engine, clock: Callable[[], float]) -> Wire | None:
+        """The request to send now. None, with the reason booked, ends the pinging."""
+        wire = self._turn.inbound.dialect.ping(self._turn.wire)
+        reason = self._objection(engine, clock()) if wire else "not_supported"
+        if not reason and clock() > self._refreshed + self._lifetime - TRANSIT:
+            reason = "too_late"
+        if not reason:
+            return wire
+        turn = self._metered(engine, clock())
+        turn.meter.decline(NAME, reason)
+        self._book(engine, turn, "note", Usage(), 0.0, [])
+        return None
+
+    def _objection(self, engine: Engine, now: float) -> str:
+        turn, standing, settings = self._turn, self._offer.standing, engine.config.components.keepalive
+        rates, lessons = turn.model.rates(standing.tokens), engine.lessons(turn.inbound.tenant, now)
+        if self._finished or engine.store.tip(*self.thread) != self._row.key:
+            return "thread_ended"
+        if turn.request.subscription and not settings.subscriptions:
+            return "subscription"
+        if rates is None:
+            return "no_prices"
+        if lessons.mistaken(turn.route, warm=True) or lessons.mistaken(turn.route, warm=False):
+            return "cache_unpredictable"
+        price = rates.cost(Usage(fresh=standing.tokens - standing.cached, read=standing.cached))
+        # A cold cache is a free sweep, so only what would outlast one is worth keeping.
+        kept = standing.cached - turn.sweepable / turn.forecast.ratio
+        rewrite = kept * (rates.written_long if self._lifetime > turn.model.rules.cache_seconds else rates.written)
+        gaps, limit = lessons.gaps(standing.wait), settings.max_pings - self._pings
+        if not best_pings(gaps, now - standing.at, self._lifetime, price, rewrite - kept * rates.read, limit)[0]:
+            return "cannot_repay" if limit > 0 else "max_pings"
+        if standing.ping_usd + price > settings.thread_usd:
+            return "thread_cap"
+        return (
+            "daily_cap"
+            if engine.store.spent(turn.inbound.tenant, "ping", now - DAY) + price > settings.daily_usd
+            else ""
+        )
+
+    def answered(self, engine: Engine, at: float, body: bytes | None) -> bool:
+        """Books a ping sent at `at`; `body` is None if it failed. Returns whether the cache is still alive."""
+        turn, standing = self._metered(engine, at), self._offer.standing
+        splicer = turn.inbound.dialect.splicer(False, False)
+        splicer.feed(body or b"")
+        usage = (
+            Usage(standing.tokens - standing.cached, standing.cached) if self.observed else splicer.end_round().billed
+        )
+        cost, hit = turn.model.cost(usage) or 0.0, usage.read >= books.HIT * standing.cached
+        turn.meter.add(NAME, "acts/fresh")
+        turn.meter.add(NAME, "net_usd", -cost)
+        turn.meter.add(NAME, "spent_usd", cost)
+        turn.meter.add(NAME, "pings/hit" if hit else "pings/missed" if usage.input else "pings/failed")
+        standing = replace(standing, ping_usd=standing.ping_usd + cost)
+        if usage.input:
+            alive = [entry for entry in standing.entries if entry.expires > at]
+            standing = replace(standing, pinged=True, entries=forecast.after(alive, self._marks.items(), at))
+        self._offer, self._refreshed, self._pings = replace(self._offer, standing=standing), at, self._pings + 1
+        usage, cost = (Usage(), 0.0) if self.observed else (usage, cost)
+        self._book(engine, turn, "ping", usage, cost, [replace(self._row, value=encode(self._offer))])
+        return hit
+
+    def _metered(self, engine: Engine, at: float) -> Turn:
+        return replace(self._turn, at=at, meter=Meter(engine.timer))
+
+    def _book(self, engine: Engine, turn: Turn, kind: str, usage: Usage, cost: float, rows: list[Row]) -> None:
+        terms, lines = self._offer.terms, [books.line(turn, kind, self._offer.terms.thread, usage, 0.0, cost)]
+        tenant = turn.inbound.tenant
+        engine.record(
+            Batch(
+                tenant=tenant, now=turn.at, thread=terms.thread, conversation=terms.conversation, rows=rows, lines=lines
+            )
+        )

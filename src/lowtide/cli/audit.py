@@ -1,0 +1,5 @@
+"""`lowtide audit`."""
+
+
+def audit() -> None:
+    raise NotImplementedError

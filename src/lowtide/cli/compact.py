@@ -1,0 +1,5 @@
+"""`lowtide compact`."""
+
+
+def compact() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`lowtide dashboard`."""
+
+
+def dashboard() -> None:
+    raise NotImplementedError

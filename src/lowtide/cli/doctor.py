@@ -1,0 +1,5 @@
+"""`lowtide doctor`."""
+
+
+def doctor() -> None:
+    raise NotImplementedError

@@ -1,0 +1,45 @@
+"""The `lowtide` command. Each subcommand imports what it needs when it runs: start-up time is felt."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from lowtide import __version__
+from lowtide.cli import audit, compact, dashboard, demo, doctor, experiment, inspect, run, serve
+from lowtide.errors import StoreDown, UserError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(serve.serve)
+app.command()(demo.demo)
+app.command()(inspect.stats)
+app.command()(inspect.config)
+app.command()(inspect.purge)
+app.command()(dashboard.dashboard)
+app.command()(audit.audit)
+app.command()(compact.compact)
+app.command()(doctor.doctor)
+app.add_typer(experiment.app, name="experiment")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"lowtide {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _lowtide(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    """Cuts what LLM agents cost to run, with no change to the agent."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="lowtide")
+    except (UserError, StoreDown) as error:
+        cause = f"the store is down: {error}" if isinstance(error, StoreDown) else str(error)
+        print("lowtide:", " ".join(cause.splitlines()), file=sys.stderr)
+        sys.exit(2)

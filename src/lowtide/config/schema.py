@@ -1,0 +1,129 @@
+"""Every setting, with its type, its default and its reason."""
+
+from difflib import get_close_matches
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta
+
+from lowtide import reducers
+from lowtide.cache import settings as cache
+from lowtide.core.expand import Settings as ExpandSettings
+from lowtide.core.markers import Markers
+from lowtide.core.settings import Section
+from lowtide.economics.models import ModelSettings
+from lowtide.sweep import settings as sweeps
+
+_CACHE = ("keepalive", "cachettl", "cacheinject")
+_SWEEPS = ("coref", "failed_run", "mask")
+
+Preset = Literal["off", "safe", "codesafe", "aggressive"]
+PRESETS: dict[Preset, tuple[str, ...]] = {
+    "off": (),
+    "safe": (*reducers.PRESETS["safe"], *_CACHE),
+    "codesafe": (*reducers.PRESETS["codesafe"], *_SWEEPS, *_CACHE),
+    "aggressive": (*reducers.PRESETS["aggressive"], *_SWEEPS, *_CACHE, "cachesplit"),
+}
+PRESET_DEFAULTS: dict[str, dict[str, object]] = {
+    "aggressive": {
+        "sweep": {"caution": 0.5},
+        "components": {"mask": {"after_turns": 8}, "coref": {"miss_chars": 5000}},
+    },
+}
+"""Settings that a preset changes, unless the user sets them."""
+
+
+class Components(reducers.ReducerSettings, frozen=True):
+    """A section for each component, under its name."""
+
+    coref: Annotated[
+        sweeps.CorefSettings, Meta(description="Sweeps old outputs on the evidence of what later turns used.")
+    ] = sweeps.CorefSettings()
+    failed_run: Annotated[
+        sweeps.FailedRunSettings, Meta(description="Sweeps the output of a run that has been run again.")
+    ] = sweeps.FailedRunSettings()
+    mask: Annotated[sweeps.MaskSettings, Meta(description="Sweeps outputs by age alone.")] = sweeps.MaskSettings()
+    keepalive: Annotated[
+        cache.KeepAliveSettings, Meta(description="Refreshes an idle thread's cache while a return is likely enough.")
+    ] = cache.KeepAliveSettings()
+    cachettl: Annotated[
+        cache.LifetimeSettings, Meta(description="Chooses the one-hour cache lifetime where it is the better bet.")
+    ] = cache.LifetimeSettings()
+    cacheinject: Annotated[
+        cache.InjectSettings, Meta(description="Adds the cache breakpoints that a client leaves out.")
+    ] = cache.InjectSettings()
+    cachesplit: Annotated[
+        cache.SplitSettings, Meta(description="Caches the stable start of a system prompt apart from its tail.")
+    ] = cache.SplitSettings()
+
+
+class Config(Section, frozen=True):
+    """lowtide's settings."""
+
+    preset: Annotated[Preset, Meta(description="Which components run. The default is all that calls no model.")] = (
+        "codesafe"
+    )
+    mode: Annotated[
+        Literal["act", "observe"],
+        Meta(description="observe changes and spends nothing, and reports what would have been saved."),
+    ] = "act"
+    pipeline: Annotated[
+        tuple[str, ...] | None, Meta(description="The components to run instead of the preset's, in any order.")
+    ] = None
+    components: Annotated[Components, Meta(description="Each component's own settings.")] = Components()
+    sweep: Annotated[sweeps.Settings, Meta(description="The planner, which all sweeps share.")] = sweeps.Settings()
+    expand: Annotated[ExpandSettings, Meta(description="The tool that fetches hidden text.")] = ExpandSettings()
+    reasoning: Annotated[
+        Literal["keep", "may_drop"],
+        Meta(description="may_drop allows selective rewrites on bound models, and loses the reasoning after them."),
+    ] = "keep"
+    marker_mode: Annotated[
+        Markers,
+        Meta(description="For /compact, whose callers cannot expand: summary and off allow loss that nothing undoes."),
+    ] = "full"
+    text_outputs: Annotated[
+        bool, Meta(description="Treat user text after a reply as command output, for agents that call no tools.")
+    ] = False
+    models: Annotated[
+        dict[str, ModelSettings], Meta(description="Prices and rules by model name, laid over the built-in tables.")
+    ] = {}
+    host: Annotated[str, Meta(description="The address to listen on. Loopback keeps other machines out.")] = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535, description="The port to listen on; 0 takes a free one.")] = 4000
+    allowed_hosts: Annotated[
+        tuple[str, ...], Meta(description="Host names to answer to besides loopback; others may be DNS rebinding.")
+    ] = ()
+    anthropic_upstream: Annotated[str, Meta(description="Where Anthropic requests go.")] = "https://api.anthropic.com"
+    openai_upstream: Annotated[str, Meta(description="Where OpenAI requests go: a base URL as the SDK takes it.")] = (
+        "https://api.openai.com/v1"
+    )
+    ca_file: Annotated[
+        str | None, Meta(description="A PEM file of more authorities to trust, for a proxy that inspects TLS.")
+    ] = None
+    deadline_seconds: Annotated[
+        float, Meta(gt=0, description="A request not decided by then goes out with no new decisions.")
+    ] = 5.0
+    held_mb: Annotated[
+        int, Meta(ge=0, description="Megabytes of history kept in memory; the rest is rebuilt from the store.")
+    ] = 32
+    idle_days: Annotated[
+        float, Meta(gt=0, description="A conversation idle this long is purged, and its hidden text with it.")
+    ] = 30.0
+    ledger_days: Annotated[
+        float, Meta(gt=0, description="How long single ledger lines are kept. Daily totals stay.")
+    ] = 90.0
+
+    def __post_init__(self) -> None:
+        known = Components.__struct_fields__
+        for name in self.pipeline or ():
+            if name not in known:
+                hint = get_close_matches(name, known, 1) or known
+                raise ValueError(f"`pipeline` names an unknown component `{name}`; try {', '.join(hint)}")
+        for name in ("anthropic_upstream", "openai_upstream"):
+            url = urlsplit(getattr(self, name))
+            if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.username or url.query:
+                raise ValueError(f"`{name}` must be an http:// or https:// URL, with no login or query in it")
+
+    @property
+    def active(self) -> tuple[str, ...]:
+        """The components that run."""
+        return PRESETS[self.preset] if self.pipeline is None else tuple(dict.fromkeys(self.pipeline))

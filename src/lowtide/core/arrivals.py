@@ -1,0 +1,96 @@
+"""Brings a thread up to its request: journalled messages as they were decided, and new ones for the first time."""
+
+import msgspec
+from msgspec.structs import replace
+
+from lowtide.cache import split
+from lowtide.config import Config
+from lowtide.core import journal, links, shaping
+from lowtide.core.journal import Journal, encode
+from lowtide.core.ports import Batch, Nodes, Row
+from lowtide.core.records import Arrival, Terms
+from lowtide.core.situation import Situation
+from lowtide.core.thread import Step
+from lowtide.reducers import REDUCERS
+from lowtide.sweep.candidates import COMPONENTS as SWEEPERS
+
+
+def named(terms: Terms, first_reply: bytes) -> Terms:
+    """With the thread named after the key of its first reply, unless it has a name."""
+    thread = terms.thread or first_reply.hex()[:16]
+    return replace(terms, thread=thread, conversation=terms.conversation or thread)
+
+
+class Arrivals:
+    def __init__(self, config: Config, journal: Journal) -> None:
+        self._config, self._journal, active = config, journal, config.active
+        self._reducers = [kind(getattr(config.components, name)) for name, kind in REDUCERS.items() if name in active]
+        self._hides = any(name in active for name in SWEEPERS) or not all(r.lossless for r in self._reducers)
+
+    def catch_up(self, situation: Situation, nodes: Nodes, batch: Batch) -> str:
+        """Adds the messages that the thread lacks, and returns the thread that it takes over from, if any."""
+        history, thread, replaces, owed = situation.history, situation.thread, "", None
+        positions = range(len(thread.steps), len(history.keys))
+        last_reply = max((at for at in positions if history.message(at).role == "assistant"), default=thread.last_reply)
+        if history.request.held and (continued := self._journal.held(history.tenant, history.request.held)):
+            thread.terms, owed = continued.terms, continued.rounds.pending if continued.rounds else None
+        elif last_reply < 0:
+            thread.terms = self._first_terms(situation, batch)
+        if last_reply < 0:
+            batch.rows.append(Row(history.keys[-1], "start", encode(thread.terms), "replace"))
+        # What comes before the last reply has been seen by the model, so it stays as it is. Only a caller that asks
+        # for a smaller body has it shaped all the same, where no reasoning is bound to it.
+        unbound = situation.compacting and not (situation.bound and any(stamp.reasoning for stamp in history.stamps))
+        for position in positions:
+            key, stamp, message = history.keys[position], history.stamps[position], history.message(position)
+            node = nodes.get(key, {})
+            offer, arrival = journal.offer(node, stamp), journal.arrival(node, stamp)
+            thread.standing = offer.standing if offer else thread.standing
+            if arrival is None:
+                arrival = Arrival(rounds=offer.rounds if offer else None)
+                if message.role == "assistant" and not thread.turn:
+                    began = journal.start(nodes.get(history.keys[position - 1], {})) if position else None
+                    terms = offer.terms if offer else thread.terms if history.request.held else began
+                    if terms is None:
+                        terms, replaces = self._midway_terms(situation)
+                    arrival = replace(arrival, terms=named(terms, key))
+                elif message.role != "assistant" and situation.active and (position > last_reply or unbound):
+                    arrival, originals = shaping.arrive(situation, message, self._reducers, self._config.text_outputs)
+                    batch.originals += originals
+                arrival = replace(arrival, owed=owed) if owed and not position else arrival
+                batch.rows.append(Row(key, f"arrival:{stamp.reasoning}", encode(arrival)))
+            thread.add(Step(key, message, arrival, journal.sweeps(node)))
+        return replaces
+
+    def _terms(self, situation: Situation, expand: bool) -> Terms:
+        able = self._hides and situation.request.held is None and not situation.compacting
+        observe = self._config.mode == "observe" and not situation.compacting
+        return Terms(expand=expand and able and bool(situation.active), observe=observe)
+
+    def _first_terms(self, situation: Situation, batch: Batch) -> Terms:
+        history, request = situation.history, situation.request
+        terms = self._terms(situation, expand=request.may_call)
+        if terms.expand and request.has_tools:
+            summarised = self._journal.linked(history.tenant, links.quoted_lines(history))
+            terms = replace(terms, conversation=summarised.conversation) if summarised else terms
+        return replace(terms, split=self._split(situation, batch)) if "cachesplit" in situation.active else terms
+
+    def _midway_terms(self, situation: Situation) -> tuple[Terms, str]:
+        history = situation.history
+        if old := self._journal.linked(history.tenant, links.kept_replies(history)):
+            return replace(old, thread=""), old.thread
+        return self._terms(situation, expand=not situation.bound or self._config.reasoning == "may_drop"), ""
+
+    def _split(self, situation: Situation, batch: Batch) -> str:
+        request, tenant = situation.request, situation.history.tenant
+        key, cuts = journal.extend(b"system", request.head.tools.encode()), split.cuts(request.system)
+        stored = self._journal.read(tenant, [key]).get(key, {}).get("system", b'[[], ""]')
+        earlier, cut = msgspec.json.decode(stored, type=tuple[list[str], str])
+        if cut not in cuts:
+            cut = split.choose(cuts, earlier, self._config.components.cachesplit.min_chars)
+        batch.rows.append(Row(key, "system", encode((cuts, cut)), "replace"))
+        if not (cut and request.head_marks):
+            situation.meter.decline("cachesplit", "no_volatile_tail" if request.head_marks else "no_breakpoint")
+            return ""
+        situation.meter.add("cachesplit", "acts/fresh")
+        return cut

@@ -1,0 +1,72 @@
+"""Makes the request that leaves, once everything about it is decided."""
+
+from lowtide.cache import breakpoints, split
+from lowtide.config import Config
+from lowtide.core import expand, expand_tool, outgoing
+from lowtide.core.situation import Situation
+from lowtide.core.thread import Thread
+from lowtide.core.turn import Inbound, Turn
+from lowtide.dialects.base import Dressing, Wire
+from lowtide.economics import forecast
+from lowtide.economics.forecast import HEAD
+from lowtide.sweep import steer, sweeper
+
+
+def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints, replaces: str, config: Config) -> Turn:
+    thread, request, dialect, standing = (
+        situation.thread,
+        situation.request,
+        inbound.dialect,
+        situation.thread.standing,
+    )
+    entries = outgoing.entries(thread, situation.history)
+    for position in situation.marks if plan.long else ():
+        entries[position] = dialect.retime(entries[position], plan.all[position])
+    for position in plan.added:
+        if position > HEAD and (marked := dialect.mark(entries[position], plan.all[position])):
+            entries[position] = marked
+        elif position > HEAD:
+            del plan.all[position]
+    dressing = Dressing(
+        expand=situation.expands,
+        clearing=thread.clearing,
+        calls=len(thread.calls),
+        mark_head=plan.all[HEAD] if HEAD in plan.added else 0,
+        unmark_head=plan.unmark_head,
+        lifetime=situation.model.rules.long_cache_seconds * plan.long,
+        split=split.offset(request.system, thread.terms.split),
+    )
+    edited = thread.edits or thread.rounds or thread.steps[0].arrival.owed
+    touched = edited or plan.added or dressing != Dressing(calls=dressing.calls)
+    wire = dialect.render(request, entries, dressing) if touched and not thread.terms.observe else None
+    since = thread.sweeps[standing.sweeps :] if standing else []
+    return Turn(
+        inbound=inbound,
+        request=request,
+        wire=wire or Wire(request.body, request.headers),
+        entries=entries,
+        dressing=dressing,
+        breakpoints=plan,
+        at=situation.now,
+        key=situation.history.keys[-1],
+        terms=thread.terms,
+        replaces=replaces,
+        model=situation.model,
+        route=situation.route,
+        active=situation.active,
+        aside=situation.aside,
+        attended=thread.attended,
+        before=standing,
+        follows_on=standing is not None and standing.position + 1 == thread.last_reply,
+        forecast=situation.forecast(trusting=True),
+        cache=forecast.alive(standing, request.head, since, situation.now) if standing else [],
+        tally=thread.tally | ({expand.NAME: _with_tool(thread)} if dressing.expand else {}),
+        sweeps=list(thread.sweeps),
+        should_clear=steer.expected(thread),
+        sweepable=sweeper.sweepable(situation, config),
+        meter=situation.meter,
+    )
+
+
+def _with_tool(thread: Thread) -> tuple[int, int]:
+    return 1, thread.tally.get(expand.NAME, (0, 0))[1] - expand_tool.CHARS

@@ -1,0 +1,182 @@
+"""The main path: from a client's request to the one that leaves.
+
+parse → resume the journal → shape new outputs → plan a sweep → plan the cache → commit → render
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from lowtide.cache import breakpoints
+from lowtide.config import Config
+from lowtide.core import departure, journal
+from lowtide.core.arrivals import Arrivals
+from lowtide.core.journal import History, Journal, Resumed, encode
+from lowtide.core.meter import Meter
+from lowtide.core.ports import Batch, Row, Store
+from lowtide.core.records import Sweep
+from lowtide.core.situation import Situation
+from lowtide.core.thread import Thread
+from lowtide.core.turn import Inbound, Turn
+from lowtide.dialects.base import Refusal
+from lowtide.dialects.wire import Unreadable
+from lowtide.economics import lessons, models
+from lowtide.errors import Conflict, StoreDown
+from lowtide.sweep import steer, sweeper
+
+ATTEMPTS = 4
+DAY = 86400
+
+log = logging.getLogger(__name__)
+
+
+class Refused(Exception):
+    """The client is to get a 400 with this body."""
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+
+
+class Engine:
+    """Safe to call from several threads. It blocks only on the store that it is handed."""
+
+    def __init__(self, config: Config, store: Store, timer: Callable[[], float]) -> None:
+        self.config, self.store, self.timer = config, store, timer
+        self.journal = Journal(store, config.components.coref, config.held_mb * 1_000_000)
+        self._active = frozenset(config.active)
+        self._arrivals = Arrivals(config, self.journal)
+        self._lessons: dict[str, lessons.Lessons] = {}
+        self.totals: Counter[str] = Counter()
+        """The ledger's counts for this process alone."""
+        self.heads_seen: dict[tuple[str, str], float] = {}
+        """When each tenant last sent each system prompt: threads keep it warm for one another."""
+
+    def lessons(self, tenant: str, now: float) -> lessons.Lessons:
+        if (known := self._lessons.get(tenant)) is None:
+            try:
+                counts = self.store.totals(tenant, lessons.PREFIX, now - lessons.MEMORY_SECONDS)
+            except StoreDown:
+                return lessons.Lessons({})
+            known = self._lessons[tenant] = lessons.Lessons(counts)
+        return known
+
+    def record(self, batch: Batch) -> None:
+        """Books what has happened."""
+        for line in batch.lines:
+            self.lessons(batch.tenant, batch.now).learn(line.counts)
+            self.totals.update(line.counts)
+        self.journal.record(batch)
+
+    def reload_lessons(self) -> None:
+        """Picks up, at each tenant's next request, what other processes have learned."""
+        self._lessons = {}
+
+    def open(
+        self, inbound: Inbound, now: float, passive: str = "", refused: Refusal | None = None, commit: bool = True
+    ) -> Turn:
+        """Decides what leaves for `inbound`, and journals it.
+
+        `passive` is a reason to replay the journal and decide nothing new. `refused` is what the provider objected
+        to in the last attempt. Raises `Unreadable` for a body that should be relayed as it is, `Refused`, and
+        `StoreDown` if the thread's journal cannot be read.
+        """
+        request = inbound.dialect.parse(inbound.body, inbound.headers)
+        if request.nested or not request.entries:
+            raise Unreadable("there is nothing for lowtide to do")
+        passive = passive or ("bypass" if inbound.bypass else "")
+        if request.refusal and self._active and self.config.mode == "act" and not passive:
+            raise Refused(request.refusal)
+        history = self.journal.hash(inbound.tenant, inbound.dialect, request)
+        for _ in range(ATTEMPTS):
+            resumed = self.journal.resume(history, borrow=commit and not _is_aside(history))
+            before, passive = list(resumed.thread.steps), "store_down" if resumed.store_down else passive
+            try:
+                return self._decide(inbound, history, resumed, now, passive, refused, commit)
+            except Exception as error:
+                if before:
+                    self.journal.hold(Thread(inbound.dialect, self.config.components.coref, before))
+                if isinstance(error, Conflict):
+                    continue
+                if passive:
+                    raise
+                passive = "store_down" if isinstance(error, StoreDown) else "error"
+                log.warning("a request goes out with no new decisions", exc_info=passive == "error")
+        raise StoreDown("other writers keep deciding this turn first")
+
+    def _decide(
+        self,
+        inbound: Inbound,
+        history: History,
+        resumed: Resumed,
+        now: float,
+        passive: str,
+        refused: Refusal | None,
+        commit: bool,
+    ) -> Turn:
+        thread, model = resumed.thread, history.request.head.model
+        situation = Situation(
+            history=history,
+            thread=thread,
+            model=models.resolve(model, inbound.dialect.provider, self.config.models.get(model)),
+            route=f"{inbound.upstream} {model}".replace("/", "|")[:200],
+            lessons=self.lessons(inbound.tenant, now),
+            now=now,
+            active=frozenset() if passive else self._active,
+            meter=Meter(self.timer),
+            marks={at: stamp.marks[-1] for at, stamp in enumerate(history.stamps) if stamp.marks},
+            aside=_is_aside(history),
+            compacting=inbound.compacting,
+        )
+        for name in self._active - situation.active:
+            situation.meter.decline(name, passive)
+        batch = Batch(tenant=inbound.tenant, now=now, thread="", conversation="")
+        is_new = not journal.arrival(resumed.nodes.get(history.keys[-1], {}), history.stamps[-1])
+        replaces = self._arrivals.catch_up(situation, resumed.nodes, batch)
+
+        plan = breakpoints.of_client(situation)
+        if refused != "breakpoints":
+            breakpoints.inject(situation, self.config, plan)
+        fault = "refused" if refused == "clearing" else thread.standing and thread.standing.steering_fault
+        if thread.clearing and fault:
+            _sweep(situation, batch, steer.release(thread))
+        elif is_new or refused == "too_long":
+            cached = breakpoints.covers_history(situation, plan)
+            if planned := sweeper.plan(situation, self.config, cached, refused == "too_long"):
+                _sweep(situation, batch, planned[0])
+                batch.originals += planned[1]
+        expected = situation.forecast()
+        if refused != "breakpoints":
+            breakpoints.anchor(situation, plan, expected)
+            breakpoints.lengthen(situation, self.config, plan, expected, lambda: self._long_usd(inbound.tenant, now))
+        turn = departure.build(inbound, situation, plan, replaces, self.config)
+
+        if commit and batch.rows:
+            batch.thread = thread.terms.thread or history.keys[0].hex()[:16]
+            batch.conversation = thread.terms.conversation or batch.thread
+            batch.tip = history.keys[-1] if thread.terms.thread and not situation.aside else None
+            if passive:  # a commit that failed may yet have gone through: what leaves now is what counts
+                self.journal.record(batch, "keep" if resumed.store_down else "replace")
+            else:
+                self.journal.commit(batch)
+        if commit and not situation.aside:
+            self.journal.hold(thread)
+        return turn
+
+    def _long_usd(self, tenant: str, now: float) -> float:
+        with suppress(StoreDown):
+            return sum(self.store.totals(tenant, "components/cachettl/spent_usd", now - now % DAY).values())
+        return float("inf")
+
+
+def _is_aside(history: History) -> bool:
+    """A client that leaves the newest message out of the cache does not mean to send it again."""
+    stamps, request = history.stamps, history.request
+    skips = len(stamps) > 1 and stamps[-2].marks and not stamps[-1].marks and not request.auto_mark
+    return request.aside or bool(skips and history.message(len(stamps) - 2).role == "assistant")
+
+
+def _sweep(situation: Situation, batch: Batch, sweep: Sweep) -> None:
+    thread = situation.thread
+    batch.rows.append(Row(thread.steps[-1].key, f"sweep:{len(thread.steps[-1].sweeps)}", encode(sweep)))
+    thread.sweep(sweep)

@@ -1,0 +1,169 @@
+"""One turn's traffic with the provider: the rounds that answer expand calls, and the books at its end."""
+
+from msgspec.structs import replace
+
+from lowtide.cache.keepalive import Idle
+from lowtide.core import expand, journal, links
+from lowtide.core.arrivals import named
+from lowtide.core.engine import Engine
+from lowtide.core.journal import encode
+from lowtide.core.ports import Batch, Row
+from lowtide.core.records import Offer, Rounds
+from lowtide.core.turn import Turn
+from lowtide.dialects.base import Answer, Refusal, Reply, Splicer, Usage
+from lowtide.economics import lessons
+from lowtide.ledger import books, observed
+
+GAVE_UP = "[lowtide: the model kept asking for hidden text, so this turn was ended.]"
+HEADS_SEEN = 10_000
+
+
+class Exchange:
+    """The host sends `wire`, feeds the response to `splicer`, and calls `end_round`, until `done`."""
+
+    def __init__(self, engine: Engine, turn: Turn, refused: Refusal | None = None) -> None:
+        self._engine, self.turn, self._refused = engine, turn, refused
+        self.wire = turn.wire
+        self.splicer: Splicer | None = None
+        self.done = False
+        self.idle: Idle | None = None
+        """Once done, what a keep-alive timer needs."""
+        self._rounds: list[books.Round] = []
+        self._hidden: list[bytes] = []
+        self._hidden_calls = 0
+        self._unread = False
+
+    def begin_round(self, streamed: bool) -> Splicer:
+        expands = self.turn.dressing.expand and not self.turn.terms.observe
+        self.splicer = self.splicer or self.turn.inbound.dialect.splicer(streamed, expands)
+        self._unread = True
+        return self.splicer
+
+    def remedy(self, status: int, body: bytes) -> Refusal | None:
+        """What to change before one more attempt, after the provider has refused the request."""
+        turn, plan = self.turn, self.turn.breakpoints
+        if self._refused or self.splicer or turn.terms.observe:
+            return None
+        refusal = turn.inbound.dialect.refusal(status, body)
+        untried = turn.dressing.clearing and not any(s.clearing for s in turn.sweeps[: -len(turn.new_sweeps) or None])
+        if refusal == "other" and status == 400 and untried:  # gateways word their refusals as they please
+            refusal = "clearing"
+        possible = {
+            "too_long": turn.dressing.expand,
+            "clearing": turn.dressing.clearing,
+            "breakpoints": plan.added or plan.long,
+        }
+        return refusal if possible.get(refusal) else None
+
+    def end_round(self) -> bytes:
+        """Returns what the client is owed. If the model asked only for hidden text, `wire` is the next request."""
+        assert self.splicer
+        reply, self._unread = self.splicer.end_round(), False
+        limit = self._engine.config.expand.max_rounds
+        if not reply.expands:
+            self._rounds.append(books.Round(reply))
+            return self._close(reply, reply.entry, None)
+        if len(self._rounds) > limit and not reply.has_client_calls:
+            self._rounds.append(books.Round(reply, expand.NAME))
+            said = self.splicer.say(GAVE_UP)
+            dialect = self.turn.inbound.dialect
+            self._hidden += reply.entry, dialect.answers([Answer(call.id, expand.NO_MORE) for call in reply.expands])
+            return said + self._close(reply, dialect.spoken(GAVE_UP), None)
+        answers = self._answer(reply, exhausted=len(self._rounds) >= limit)
+        if reply.has_client_calls:
+            return self._close(reply, reply.entry, answers)
+        self._hidden += reply.entry, answers
+        self._hidden_calls += len(reply.expands)
+        self._ask_again()
+        return b""
+
+    def _answer(self, reply: Reply, exhausted: bool) -> bytes:
+        engine, turn = self._engine, self.turn
+        fetched = [
+            expand.Fetched(Answer(call.id, expand.NO_MORE))
+            if exhausted
+            else expand.fetch(call, engine.store, turn.inbound.tenant, turn.terms.conversation, engine.config.expand)
+            for call in reply.expands
+        ]
+        for one in fetched:
+            turn.meter.add(one.component, "expands/resolved" if one.resolved else "expands/unresolved")
+        turn.meter.detail["expands"] = turn.meter.detail.get("expands", 0) + len(fetched)
+        self._rounds.append(books.Round(reply, max(fetched, key=lambda one: len(one.answer.text)).component))
+        return turn.inbound.dialect.answers([one.answer for one in fetched])
+
+    def _ask_again(self) -> None:
+        """The last breakpoint moves to the answer, so that the next request reads it from the cache."""
+        turn, dialect, plan = self.turn, self.turn.inbound.dialect, self.turn.breakpoints
+        entries, tip = [*turn.entries, *self._hidden], len(turn.entries) - 1
+        automatic = turn.request.auto_mark or turn.model.rules.implicit
+        if tip in plan.all and not automatic and (marked := dialect.mark(entries[-1], plan.all[tip])):
+            entries[tip], entries[-1] = dialect.retime(entries[tip], 0), marked
+        dressing = replace(turn.dressing, calls=turn.dressing.calls + self._hidden_calls)
+        self.wire = dialect.render(turn.request, entries, dressing)
+
+    def _close(self, reply: Reply, entry: bytes, pending: bytes | None) -> bytes:
+        """Journals the reply before its end is released, so that the next request is sure to find it."""
+        assert self.splicer
+        if not reply.complete:
+            self.abort("upstream_cut")
+            return self.splicer.finish()
+        self.done, turn = True, self.turn
+        seen = turn.inbound.dialect.read(self.splicer.seen())
+        key = journal.extend(turn.key, seen.stamp.digest)
+        rounds = None
+        if self._hidden or pending:
+            blame = next(round.blame for round in self._rounds if round.blame)
+            rounds = Rounds((*self._hidden, entry), pending, blame)
+        first = observed.shadow(turn, reply) if turn.terms.observe else self._rounds[0].reply
+        standing = books.standing_after(turn, first, reply.has_client_calls)
+        offer = Offer(named(turn.terms, key), standing, rounds)
+        if self._refused in ("clearing", "breakpoints"):  # it went through without them
+            turn.meter.counts[lessons.refused(turn.route, self._refused)] = 1
+            turn.meter.counts["clearing_stopped/refused"] = self._refused == "clearing"
+        row, terms = Row(key, f"offer:{seen.stamp.reasoning}", encode(offer), "replace"), encode(offer.terms)
+        quotes = [Row(journal.link_key(quoted), "link", terms, "replace") for quoted in links.left_by(seen)]
+        if turn.request.stored:
+            quotes.append(Row(journal.link_key(reply.id.encode()), "held", row.value, "replace"))
+        self._book(offer, [row, *quotes], None if turn.aside else key)
+        if standing.wait:
+            self.idle = Idle(turn, self.wire, row, offer, finished=turn.request.subagent and not reply.has_client_calls)
+        return self.splicer.finish()
+
+    def abort(self, why: str) -> None:
+        """Books what has been spent on a turn that will not finish."""
+        if self.done:
+            return
+        self.done, turn = True, self.turn
+        if self.splicer and self._unread:
+            self._rounds.append(books.Round(self.splicer.end_round()))
+        if self._rounds and not (cut := self._rounds[-1].reply).complete and cut.entry:
+            said = round(turn.inbound.dialect.read(cut.entry).chars / turn.forecast.ratio)  # the count never came
+            billed = replace(cut.billed, output=max(said, cut.billed.output))
+            self._rounds[-1] = books.Round(replace(cut, billed=billed))
+        turn.meter.counts[f"errors/{why}"] = 1
+        self._book(None, [], None)
+
+    def _book(self, offer: Offer | None, rows: list[Row], tip: bytes | None) -> None:
+        engine, turn, tenant = self._engine, self.turn, self.turn.inbound.tenant
+        terms = offer.terms if offer else named(turn.terms, turn.key)
+        if self._rounds and self._rounds[0].reply.usage.input:
+            head = tenant, f"{turn.request.head.model} {turn.request.head.tools} {turn.request.head.system}"
+            head_is_warm = turn.at - engine.heads_seen.pop(head, -1e18) <= turn.breakpoints.direct_lifetime
+            if len(engine.heads_seen) > HEADS_SEEN:
+                engine.heads_seen = {}
+            engine.heads_seen[head] = turn.at
+            line = books.turn_line(turn, terms.thread, self._rounds, offer.standing if offer else None, head_is_warm)
+        else:  # an error costs nothing; a reply with no usage costs what nobody knows
+            dollars = None if offer else 0.0
+            line = books.line(turn, "turn", terms.thread, Usage(), dollars, dollars)
+        engine.record(
+            Batch(
+                tenant=tenant,
+                now=turn.at,
+                thread=terms.thread,
+                conversation=terms.conversation,
+                tip=tip,
+                rows=rows,
+                lines=[line],
+            )
+        )

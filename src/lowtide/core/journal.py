@@ -1,0 +1,273 @@
+"""The journal: a tree of decisions, keyed by a hash chain over the client's messages.
+
+It finds the thread that a request continues, reading only what it does not hold, and commits new decisions.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import accumulate
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+from xxhash import xxh3_128_digest
+
+from lowtide.core.conversation import Message, Stamp
+from lowtide.core.ports import Batch, Nodes, Store
+from lowtide.core.records import Arrival, Offer, Sweep, Terms
+from lowtide.core.thread import Step, Thread
+from lowtide.dialects.base import Dialect, Request
+from lowtide.dialects.wire import Unreadable
+from lowtide.errors import StoreDown
+from lowtide.sweep import coref
+
+STAMPS = 50_000
+"""Stamps remembered in each of two generations."""
+NEAR = 8
+"""A request usually extends a held thread by fewer messages than this."""
+RECENT_OFFERS = 2_000
+UNSAVED_BATCHES = 20_000
+
+encode = msgspec.json.Encoder().encode
+_arrival = msgspec.json.Decoder(Arrival).decode
+_offer = msgspec.json.Decoder(Offer).decode
+_sweep = msgspec.json.Decoder(Sweep).decode
+_terms = msgspec.json.Decoder(Terms).decode
+
+
+def extend(key: bytes, digest: bytes) -> bytes:
+    return xxh3_128_digest(key + digest)
+
+
+def link_key(quoted: bytes) -> bytes:
+    return extend(b"link", quoted)
+
+
+class History(Struct):
+    """A request's messages, hashed."""
+
+    tenant: str
+    dialect: Dialect
+    request: Request
+    hashes: list[bytes]
+    """Of each entry's bytes."""
+    stamps: list[Stamp]
+    keys: list[bytes]
+    parsed: dict[int, Message]
+
+    def message(self, position: int) -> Message:
+        if position not in self.parsed:
+            try:
+                self.parsed[position] = self.dialect.read(self.request.entries[position])
+            except Unreadable:  # it passes through, for the provider to judge
+                self.parsed[position] = Message("system", Stamp(self.hashes[position]))
+        return self.parsed[position]
+
+
+class Resumed(Struct):
+    thread: Thread
+    """As far as it is held in memory; `nodes` has what is known of the rest."""
+    nodes: Nodes
+    store_down: bool
+
+
+class _Found(Struct):
+    steps: list[Step] = []
+    whole: bool = False
+    """They are all of a held thread."""
+    borrowed: Thread | None = None
+
+
+def offer(node: dict[str, bytes], stamp: Stamp) -> Offer | None:
+    """What this very reply left. One whose reasoning the client has stripped is matched by the rest."""
+    value = node.get(f"offer:{stamp.reasoning}")
+    if value is None and not stamp.reasoning:
+        value = next((value for slot, value in sorted(node.items()) if slot.startswith("offer:")), None)
+    return _offer(value) if value else None
+
+
+def start(node: dict[str, bytes]) -> Terms | None:
+    return _terms(node["start"]) if "start" in node else None
+
+
+def arrival(node: dict[str, bytes], stamp: Stamp) -> Arrival | None:
+    """What was decided when the message first came, if it has come before."""
+    value = node.get(f"arrival:{stamp.reasoning}")
+    if value is None and f"offer:{stamp.reasoning}" not in node:
+        value = next((value for slot, value in sorted(node.items()) if slot.startswith("arrival:")), None)
+    return _arrival(value) if value else None
+
+
+def sweeps(node: dict[str, bytes]) -> tuple[Sweep, ...]:
+    return tuple(_sweep(node[f"sweep:{n}"]) for n in range(_count(node, "sweep:")))
+
+
+def _count(node: dict[str, bytes], kind: str) -> int:
+    return sum(slot.startswith(kind) for slot in node)
+
+
+def _agrees(step: Step, node: dict[str, bytes]) -> bool:
+    return _count(node, "arrival:") > 0 and _count(node, "sweep:") == len(step.sweeps)
+
+
+def _shared(thread: Thread, history: History) -> int:
+    """How many steps of `thread` begin `history`."""
+    pairs = zip(thread.steps, history.keys, history.stamps, strict=False)
+    for at, (step, key, stamp) in enumerate(pairs):
+        if step.key != key or step.message.stamp.reasoning != stamp.reasoning:
+            return at
+    return min(len(thread.steps), len(history.keys))
+
+
+def _can_go_on(history: History, found: _Found, nodes: Nodes) -> bool:
+    """Whether, with no store to ask, every reply in the history is one that this process has followed."""
+    shared = len(found.steps)
+    new = [at for at in range(shared, len(history.keys)) if history.message(at).role == "assistant"]
+    if not new:
+        return not history.request.held
+    known = offer(nodes.get(history.keys[shared], {}), history.stamps[shared])
+    return found.whole and new == [shared] and known is not None
+
+
+def _footprint(thread: Thread) -> int:
+    return thread.weight + 500 * len(thread.steps) + 5_000
+
+
+class Journal:
+    def __init__(self, store: Store, evidence: coref.Settings, held_chars: int) -> None:
+        self._store, self._evidence, self._budget = store, evidence, held_chars
+        self._lock = threading.Lock()
+        self._stamps: dict[bytes, Stamp] = {}
+        self._older_stamps: dict[bytes, Stamp] = {}
+        self._held: OrderedDict[bytes, Thread] = OrderedDict()
+        self._held_chars = 0
+        self._recent: OrderedDict[bytes, dict[str, bytes]] = OrderedDict()
+        """The latest offers, so that a held thread can go on while the store is down."""
+        self._unsaved: list[Batch] = []
+        self._flushing = threading.Lock()
+
+    def hash(self, tenant: str, dialect: Dialect, request: Request) -> History:
+        seed = xxh3_128_digest(encode((tenant, dialect.name, request.held)))
+        salt = int.from_bytes(seed[:8])  # tenants share nothing, not even by a collision
+        history = History(tenant, dialect, request, [xxh3_128_digest(e, salt) for e in request.entries], [], [], {})
+        if len(self._stamps) > STAMPS:
+            self._stamps, self._older_stamps = {}, self._stamps
+        stamps, older = self._stamps, self._older_stamps
+        history.stamps = [
+            stamps.get(hash) or stamps.setdefault(hash, older.get(hash) or history.message(position).stamp)
+            for position, hash in enumerate(history.hashes)
+        ]
+        history.keys = list(accumulate([stamp.digest for stamp in history.stamps], extend, initial=seed))[1:]
+        return history
+
+    def resume(self, history: History, borrow: bool) -> Resumed:
+        """The known start of a history, and the nodes after it. Raises `StoreDown` if they cannot be had.
+
+        With `borrow`, a held thread that the history extends is the caller's until `hold` is called.
+        """
+        found = self._find(history, borrow)
+        steps, shared = found.steps, len(found.steps)
+        # Another replica may have swept at the old tip, and a ping may have changed the last offer.
+        recheck = next((at for at in reversed(range(shared)) if steps[at].message.role == "assistant"), 0)
+        try:
+            nodes, store_down = self.read(history.tenant, history.keys[recheck:]), False
+        except StoreDown:
+            nodes, store_down = self._from_memory(history.tenant, history.keys[recheck:], self._recent), True
+            if not _can_go_on(history, found, nodes):
+                if found.borrowed:
+                    self.hold(found.borrowed)
+                raise
+        if not store_down and not all(_agrees(step, nodes.get(step.key, {})) for step in steps[recheck:]):
+            found, nodes = _Found(), self.read(history.tenant, history.keys)
+        thread = found.borrowed or Thread(history.dialect, self._evidence, found.steps)
+        if found.steps and (last := offer(nodes.get(history.keys[recheck], {}), history.stamps[recheck])):
+            thread.standing = last.standing
+        return Resumed(thread, nodes, store_down)
+
+    def _find(self, history: History, borrow: bool) -> _Found:
+        keys = history.keys
+        with self._lock:
+            best = next((self._held[key] for key in reversed(keys[-NEAR:]) if key in self._held), None)
+            if best is None:
+                kin = [thread for thread in self._held.values() if thread.steps[0].key == keys[0]]
+                best = max(kin, key=lambda thread: _shared(thread, history), default=None)
+            if best is None:
+                return _Found()
+            shared = _shared(best, history)
+            whole = shared == len(best.steps)
+            if whole and borrow:
+                self._release(best.steps[-1].key)
+            return _Found(best.steps[:shared], whole, best if whole and borrow else None)
+
+    def hold(self, thread: Thread) -> None:
+        with self._lock:
+            self._release(thread.steps[-1].key)
+            self._held[thread.steps[-1].key] = thread
+            self._held_chars += _footprint(thread)
+            while self._held_chars > self._budget and len(self._held) > 1:
+                self._release(next(iter(self._held)))
+
+    def _release(self, key: bytes) -> None:
+        if thread := self._held.pop(key, None):
+            self._held_chars -= _footprint(thread)
+
+    def read(self, tenant: str, keys: Sequence[bytes]) -> Nodes:
+        with suppress(StoreDown):
+            self.flush()
+        return self._from_memory(tenant, keys, self._store.read(tenant, keys))
+
+    def _from_memory(self, tenant: str, keys: Sequence[bytes], known: Nodes) -> Nodes:
+        """The nodes of `keys` in `known`, with the rows that still await the store."""
+        nodes = {key: dict(node) for key in keys if (node := known.get(key))}
+        wanted = set(keys) if self._unsaved else ()
+        for row in (row for batch in list(self._unsaved) if batch.tenant == tenant for row in batch.rows):
+            if row.key in wanted and (row.on_conflict == "replace" or row.slot not in nodes.get(row.key, ())):
+                nodes.setdefault(row.key, {})[row.slot] = row.value
+        return nodes
+
+    def linked(self, tenant: str, quoted: Iterable[bytes]) -> Terms | None:
+        """The terms of the thread whose reply said one of `quoted`."""
+        keys = list(map(link_key, quoted))
+        nodes = self.read(tenant, keys) if keys else {}
+        return next((_terms(nodes[key]["link"]) for key in keys if key in nodes), None)
+
+    def held(self, tenant: str, reply_id: str) -> Offer | None:
+        """What the reply with that id left."""
+        key = link_key(reply_id.encode())
+        value = self.read(tenant, [key]).get(key, {}).get("held")
+        return _offer(value) if value else None
+
+    def commit(self, batch: Batch) -> None:
+        """Stores decisions before the request that carries them leaves, or raises `Conflict` or `StoreDown`."""
+        self._store.write(batch)
+
+    def record(self, batch: Batch, otherwise: str = "keep") -> None:
+        """Stores what happens whether or not the store is there: if it is not, as soon as it is back.
+
+        A row that should have been the first is then written with `otherwise` as its `on_conflict`.
+        """
+        with self._lock:
+            for row in batch.rows:
+                if row.slot.startswith("offer:"):
+                    self._recent.setdefault(row.key, {})[row.slot] = row.value
+            while len(self._recent) > RECENT_OFFERS:
+                self._recent.popitem(last=False)
+        try:
+            self.flush()
+            self._store.write(batch)
+        except StoreDown:
+            if len(self._unsaved) >= UNSAVED_BATCHES:
+                raise
+            rows = [replace(row, on_conflict=otherwise) if row.on_conflict == "fail" else row for row in batch.rows]
+            self._unsaved.append(replace(batch, rows=rows))
+
+    def flush(self) -> None:
+        if self._unsaved and self._flushing.acquire(blocking=False):
+            try:
+                while self._unsaved:
+                    self._store.write(self._unsaved[0])
+                    del self._unsaved[0]
+            finally:
+                self._flushing.release()

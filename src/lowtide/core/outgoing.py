@@ -1,0 +1,59 @@
+"""The entries that go upstream for a thread: the client's own bytes, except where the journal says otherwise."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from lowtide.core.conversation import Message
+from lowtide.core.journal import History
+from lowtide.core.thread import Thread
+from lowtide.dialects.base import Entry
+
+
+class BadShape(Exception):
+    """lowtide has made a request that the provider would refuse."""
+
+
+def entries(thread: Thread, history: History) -> list[Entry]:
+    out = list(history.request.entries)
+    owed = {position + 1 for position, rounds in thread.rounds.items() if rounds.pending}
+    owed |= {0} if thread.steps[0].arrival.owed else set()
+    for position in thread.edits.keys() | thread.rounds.keys() | owed:
+        if position < len(out):
+            hash, entry = thread.rendered.get(position, (None, b""))
+            if hash != history.hashes[position]:
+                entry = _render(thread, history, position)
+                thread.rendered[position] = history.hashes[position], entry
+            out[position] = entry
+    return out
+
+
+def _render(thread: Thread, history: History, position: int) -> bytes:
+    dialect, entry, stamp = thread.dialect, history.request.entries[position], history.stamps[position]
+    message = thread.steps[position].message
+    if rounds := thread.rounds.get(position):
+        parts = [part if stamp.reasoning else dialect.strip_reasoning(part) for part in rounds.entries]
+        _check_pairing([*map(dialect.read, filter(None, (*parts, rounds.pending)))], message)
+        if stamp.marks:
+            parts[-1] = dialect.mark(parts[-1], stamp.marks[-1]) or parts[-1]
+        return b",".join(parts)
+    if edit := thread.edits.get(position):
+        entry = dialect.edit(entry, edit)
+        edited = dialect.read(entry)
+        if _outline(edited) != _outline(message) or len(edited.stamp.marks) > len(stamp.marks):
+            raise BadShape(f"an edit changed the shape of message {position}")
+    before = thread.rounds.get(position - 1)
+    owed = before.pending if before else thread.steps[position].arrival.owed
+    return dialect.join(owed, entry) if owed else bytes(entry)
+
+
+def _outline(message: Message) -> tuple[object, ...]:
+    calls, outputs = [call.id for call in message.calls], [output.call_id for output in message.outputs]
+    return message.role, calls, outputs
+
+
+def _check_pairing(parts: Sequence[Message], seen: Message) -> None:
+    """Every call in a hidden round is answered there, except those that the client was given."""
+    calls = Counter(call.id for part in parts for call in part.calls)
+    answered = Counter(output.call_id for part in parts for output in part.outputs)
+    if calls != answered + Counter(call.id for call in seen.calls):
+        raise BadShape("a hidden round leaves a call unanswered")

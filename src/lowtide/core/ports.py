@@ -1,0 +1,83 @@
+"""What the core is handed: a store, and the shapes of what goes into it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from lowtide.dialects.base import Usage
+
+LOCAL = "local"
+"""The tenant of a proxy that has no access tokens."""
+
+Nodes = dict[bytes, dict[str, bytes]]
+"""Journal rows by key, then by slot."""
+
+
+class Row(Struct, frozen=True):
+    key: bytes
+    slot: str
+    value: bytes
+    on_conflict: str = "fail"
+    """"fail", "keep" or "replace"."""
+
+
+class Original(Struct, frozen=True):
+    id: str
+    text: str
+    component: str
+    label: str = ""
+    blocks: bytes | None = None
+
+
+class Line(Struct, kw_only=True):
+    """One line of the ledger: a client's turn, or a call that lowtide made by itself."""
+
+    at: float
+    kind: str = "turn"
+    thread: str
+    session: str
+    model: str
+    usage: Usage = Usage()
+    baseline_usd: float | None = 0.0
+    """None, like `actual_usd`, if the model's prices are unknown."""
+    actual_usd: float | None = 0.0
+    counts: dict[str, float] = {}
+    """Figures that add up across lines, by a path such as "components/coref/net_usd"."""
+    detail: dict[str, Any] = {}
+
+
+class Batch(Struct, kw_only=True):
+    """Writes that happen together or not at all."""
+
+    tenant: str
+    now: float
+    thread: str
+    conversation: str
+    tip: bytes | None = None
+    """Where the thread now ends, if that has changed."""
+    rows: list[Row] = []
+    originals: list[Original] = []
+    lines: list[Line] = []
+
+
+class Store(Protocol):
+    """Every method may raise `StoreDown`."""
+
+    def read(self, tenant: str, keys: Sequence[bytes]) -> Nodes: ...
+
+    def write(self, batch: Batch) -> None:
+        """Raises `Conflict` if a row that must be the first is not."""
+
+    def original(self, tenant: str, id: str) -> Original | None: ...
+
+    def originals(self, tenant: str, conversation: str) -> Iterator[Original]:
+        """Newest first."""
+
+    def tip(self, tenant: str, thread: str) -> bytes | None: ...
+
+    def totals(self, tenant: str | None, prefix: str = "", since: float = 0.0) -> dict[str, float]:
+        """The sums of the ledger's counts, as of the last roll-up. No tenant means all."""
+
+    def spent(self, tenant: str, kind: str, since: float) -> float:
+        """The dollars on ledger lines of one kind."""

@@ -1,0 +1,124 @@
+"""What the journal holds. These are stored as JSON, so a field may be added with a default but never changed.
+
+A node is the set of rows under one message's chain key. Its slots:
+
+- `arrival:<reasoning>`: what was decided when the message first came. First writer wins.
+- `sweep:<n>`: a sweep made while the message was the newest. First writer wins.
+- `offer:<reasoning>`: what a reply leaves for the request that will echo it. The arrival copies what must last.
+- `start`: the terms on which a first request went out, in case its reply is cut short.
+- `system`: under the hash of a tool list, where the last system prompt sent with it could be split.
+- `held`: under the hash of a reply's id, its offer, for a request that continues it on the provider's side.
+- `link`: under the hash of something a reply said, the terms for a new root that quotes it.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from lowtide.dialects.base import Clearing, Edit, Head
+
+Side = Literal["output", "input"]
+
+
+class Terms(Struct, frozen=True, omit_defaults=True):
+    """What is fixed for the life of a thread."""
+
+    expand: bool = False
+    observe: bool = False
+    """Decisions are journalled and priced, but the client's own bytes go out."""
+    thread: str = ""
+    """Empty until the first reply, which names it."""
+    conversation: str = ""
+    """The first thread of those that continue one another through the client's compaction."""
+    split: str = ""
+    """Where the system prompt is split, as "<length>:<hash of the text before>"."""
+
+
+class Rounds(Struct, frozen=True, omit_defaults=True):
+    """A reply as the provider made it, with the expand calls and answers that the client never saw."""
+
+    entries: tuple[bytes, ...]
+    pending: bytes | None = None
+    """Answers that go out with the client's next message."""
+    blame: str = ""
+    """The component that hid what was fetched."""
+
+
+class Arrival(Struct, frozen=True, omit_defaults=True):
+    edit: Edit | None = None
+    saved: tuple[tuple[str, int], ...] = ()
+    """A component and the characters that it took out, for each act."""
+    leans_on: tuple[str, ...] = ()
+    rounds: Rounds | None = None
+    terms: Terms | None = None
+    """On a thread's first reply."""
+    owed: bytes | None = None
+    """Expand answers that the reply before it, which the provider holds, is still waiting for."""
+
+
+class Drop(Struct, frozen=True, array_like=True):
+    call_id: str
+    side: Side
+    component: str
+    residue: str
+    freed: int
+    """Characters gone from where it stood."""
+    carried: int = 0
+    """Characters that it adds to the sweep's note."""
+
+
+class Sweep(Struct, frozen=True, omit_defaults=True):
+    start: int
+    """The position of the first message that it changes."""
+    anchor: int | None = None
+    """The last position that the next sweep is likely to leave alone."""
+    drops: tuple[Drop, ...] = ()
+    edits: dict[int, Edit] = {}
+    clearing: Clearing | None = None
+    release: bool = False
+    """The provider's clearing is given up, and what it had cleared is back."""
+
+
+class CacheEntry(Struct, frozen=True, array_like=True):
+    position: int
+    """The message at which it ends; -1 for the tools and system prompt."""
+    expires: float
+    lifetime: int
+
+
+class Standing(Struct, frozen=True, omit_defaults=True):
+    """How a thread stood with the provider after a reply. Estimates only: losing it changes nothing sent."""
+
+    at: float
+    """When the request began."""
+    head: Head
+    position: int
+    """Of the request's last message."""
+    tokens: int
+    cached: int
+    chars: int
+    entries: tuple[CacheEntry, ...] = ()
+    tally: dict[str, tuple[int, int]] = {}
+    sweeps: int = 0
+    measured: tuple[int, int] = (0, 0)
+    """Characters added to the thread, and the tokens that the provider counted for them."""
+    bound: bool = False
+    """Some reply in the thread came from a model that binds its reasoning."""
+    strikes: int = 0
+    steering_fault: str = ""
+    wait: str = ""
+    """What the thread is waiting for."""
+    late: int = 0
+    """How many requests in a row came after the cache had expired."""
+    long: bool = False
+    """lowtide has chosen the long cache lifetime."""
+    pinged: bool = False
+    ping_usd: float = 0.0
+    long_usd: float = 0.0
+    """What pings, and the long lifetime's dearer writes, have cost the thread."""
+
+
+class Offer(Struct, frozen=True, omit_defaults=True):
+    terms: Terms
+    standing: Standing
+    rounds: Rounds | None = None

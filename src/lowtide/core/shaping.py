@@ -1,0 +1,56 @@
+"""Runs the reducers over a message that is arriving for the first time."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from lowtide.core.conversation import Message, Output
+from lowtide.core.markers import marker, original_id
+from lowtide.core.meter import Meter
+from lowtide.core.ports import Original
+from lowtide.core.records import Arrival
+from lowtide.core.situation import Situation
+from lowtide.dialects.base import Edit
+from lowtide.reducers import Context, Reducer, shape
+from lowtide.reducers.base import Draft, Reason
+from lowtide.sweep.candidates import brief
+
+
+class _Timed:
+    def __init__(self, reducer: Reducer, meter: Meter) -> None:
+        self.name, self.lossless, self._reducer, self._meter = reducer.name, reducer.lossless, reducer, meter
+
+    def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
+        with self._meter.timing(self.name):
+            return self._reducer.reduce(draft, context)
+
+
+def arrive(
+    situation: Situation, message: Message, reducers: Sequence[Reducer], text_outputs: bool
+) -> tuple[Arrival, list[Original]]:
+    """With `text_outputs`, a user message that follows a reply is taken for a command's output."""
+    thread, meter = situation.thread, situation.meter
+    as_text = text_outputs and message.role == "user" and thread.turn > 0 and not message.outputs
+    outputs = [Output("", text) for text in message.texts] if as_text else message.outputs
+    timed, earlier = [_Timed(reducer, meter) for reducer in reducers], list(thread.earlier.values())
+    if situation.markers == "off":  # nothing tells a reducer which parts of a shaped output are gone
+        earlier = [seen for seen in earlier if seen.shown == seen.original]
+    texts, originals = {}, []
+    saved: list[tuple[str, int]] = []
+    leans_on: list[str] = []
+    for slot, output in enumerate(outputs):
+        if output.blocks or output.pinned or not reducers:
+            continue
+        call, id = thread.call(output.call_id), original_id(output.text)
+        mark = partial(marker, id=id, mode=situation.markers) if situation.may_hide and not as_text else None
+        shaped = shape(output.text, Context(call, output.is_error, thread.turn, earlier, mark), timed)
+        for name, reason in shaped.declined.items():
+            meter.decline(name, reason)
+        if shaped.saved and shaped.text.strip():
+            texts[slot] = shaped.text
+            saved += shaped.saved.items()
+            leans_on += shaped.leans_on
+            if shaped.lossy:
+                component = max(shaped.saved, key=shaped.saved.__getitem__)
+                originals.append(Original(id, output.text, component, brief(call) if call else "output"))
+    edit = None if not texts else Edit(texts=texts) if as_text else Edit(outputs=texts)
+    return Arrival(edit, tuple(saved), tuple(leans_on)), originals

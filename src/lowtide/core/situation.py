@@ -1,0 +1,71 @@
+"""What is known about a request when decisions are made for it."""
+
+from msgspec import Struct
+
+from lowtide.core.journal import History
+from lowtide.core.markers import Markers
+from lowtide.core.meter import Meter
+from lowtide.core.thread import Thread
+from lowtide.dialects.base import Request
+from lowtide.economics import forecast
+from lowtide.economics.forecast import HEAD, Forecast
+from lowtide.economics.lessons import Lessons
+from lowtide.economics.models import Model
+
+
+class Situation(Struct, kw_only=True):
+    history: History
+    thread: Thread
+    model: Model
+    route: str
+    """The upstream and the model: what lessons about a cache or a refusal apply to."""
+    lessons: Lessons
+    now: float
+    active: frozenset[str]
+    """The components that may make new decisions."""
+    meter: Meter
+    marks: dict[int, int]
+    """The client's breakpoints in the history: a lifetime by position."""
+    aside: bool
+    """Nothing will extend this request."""
+    compacting: Markers | None = None
+
+    @property
+    def request(self) -> Request:
+        return self.history.request
+
+    @property
+    def bound(self) -> bool:
+        standing = self.thread.standing
+        return self.model.rules.bound or bool(standing and standing.bound)
+
+    @property
+    def expands(self) -> bool:
+        return self.thread.terms.expand and self.request.has_tools
+
+    @property
+    def may_hide(self) -> bool:
+        return self.compacting != "full" if self.compacting else self.expands and self.request.may_call
+
+    @property
+    def markers(self) -> Markers:
+        return self.compacting or "full"
+
+    def forecast(self, trusting: bool = False) -> Forecast:
+        """Unless `trusting`, corrected for how predictions have fared on this route."""
+        thread, request, standing = self.thread, self.request, self.thread.standing
+        ratio, ends = forecast.chars_per_token(standing), thread.ends()
+        if standing is None:  # met midway: it may well be warm, and nothing says where its entries end
+            tokens = round((request.head_chars + ends[-1]) / ratio)
+            live = [thread.last_reply] if thread.turn else []
+        else:
+            tokens = max(1, standing.tokens + round((request.head_chars + ends[-1] - standing.chars) / ratio))
+            outlives = not trusting and self.lessons.mistaken(self.route, warm=False)
+            since = thread.sweeps[standing.sweeps :]
+            entries = forecast.alive(standing, request.head, since, None if outlives else self.now)
+            live = [entry.position for entry in entries]
+        if live and self.model.rules.any_prefix:
+            live = list(range(HEAD, live[-1] + 1))
+        if not self.model.rules.cache_seconds or (not trusting and self.lessons.mistaken(self.route, warm=True)):
+            live = []
+        return Forecast(ratio, request.head_chars, ends, tokens, live)

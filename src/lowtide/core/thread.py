@@ -1,0 +1,208 @@
+"""One growing history, as the journal's decisions leave it.
+
+A thread is a fold over its steps and nothing else, so any process that reads the same rows forwards the same bytes.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import accumulate
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lowtide.core.conversation import Call, Message, Output, strings
+from lowtide.core.markers import EXPAND_TOOL
+from lowtide.core.records import Arrival, Rounds, Side, Standing, Sweep, Terms
+from lowtide.dialects.base import Clearing, Dialect, Edit
+from lowtide.reducers import Earlier
+from lowtide.sweep import coref
+
+
+class Step(Struct, frozen=True):
+    """A client's message and its node."""
+
+    key: bytes
+    message: Message
+    arrival: Arrival
+    sweeps: tuple[Sweep, ...] = ()
+
+
+class Item(Struct, kw_only=True):
+    """A tool's output or input that the model can still read."""
+
+    call: Call
+    side: Side
+    position: int
+    slot: int
+    """Its place among its message's outputs or calls."""
+    call_position: int
+    ordinal: int
+    """Its call's number in the forwarded history, from 1."""
+    turn: int
+    needed_at: int
+    """The last turn on which it, or a pointer to it, arrived."""
+    chars: int
+    shown: str = ""
+    output: Output | None = None
+    fetched: bool = False
+    """It belongs to a hidden expand round."""
+
+    @property
+    def key(self) -> coref.Key:
+        return self.call.id, self.side
+
+
+class Thread:
+    def __init__(self, dialect: Dialect, evidence: coref.Settings, steps: Iterable[Step] = ()) -> None:
+        self.dialect = dialect
+        self.steps: list[Step] = []
+        self.terms = Terms()
+        self.standing: Standing | None = None
+        self.turn = 0
+        self.last_reply = -1
+        """The position of the newest reply."""
+        self.attended = False
+        """A person has answered one of its replies."""
+        self.has_reasoning = False
+        self.weight = 0
+        """Characters that the client sent."""
+        self.sizes: list[int] = []
+        """Characters that the model reads at each position."""
+        self.edits: dict[int, Edit] = {}
+        self.rounds: dict[int, Rounds] = {}
+        self.rendered: dict[int, tuple[bytes, bytes]] = {}
+        """By position, the hash of the client's entry and what goes out in its place."""
+        self.calls: list[Call] = []
+        self.items: dict[coref.Key, Item] = {}
+        self.earlier: dict[str, Earlier] = {}
+        self.tally: dict[str, tuple[int, int]] = {}
+        """By component, its acts and the characters that they keep out of the prompt."""
+        self.sweeps: list[Sweep] = []
+        self.clearing: Clearing | None = None
+        self._cleared: list[tuple[int, str, int]] = []
+        self._open: dict[str, Item] = {}
+        self._ids: set[str] = set()
+        self._index = coref.Index(evidence)
+        self._unindexed: list[Callable[[], None]] = []
+        for step in steps:
+            self.add(step)
+
+    @property
+    def index(self) -> coref.Index:
+        """Brought up to date only when asked for, so a thread that is never swept does not pay for it."""
+        self.update_index()
+        return self._index
+
+    def update_index(self) -> None:
+        pending, self._unindexed = self._unindexed, []
+        for update in pending:
+            update()
+
+    def ends(self) -> list[int]:
+        return list(accumulate(self.sizes))
+
+    def call(self, call_id: str) -> Call | None:
+        """The call that an output arriving now answers."""
+        item = self._open.get(call_id)
+        return item.call if item else None
+
+    def add(self, step: Step) -> None:
+        position, message, arrival = len(self.steps), step.message, step.arrival
+        self.steps.append(replace(step, sweeps=()))
+        self.sizes.append(message.chars)
+        self.weight += message.chars
+        if arrival.terms:
+            self.terms = arrival.terms
+        if message.role == "assistant":
+            self.turn, self.last_reply = self.turn + 1, position
+            self.has_reasoning |= bool(message.stamp.reasoning)
+        elif message.role == "user" and self.turn and not self.steps[self.last_reply].message.calls:
+            self.attended = True
+        if arrival.edit:
+            self.edits[position] = arrival.edit
+        for component, chars in arrival.saved:
+            self._credit(position, component, chars)
+        if arrival.rounds:
+            self._add_rounds(position, message, arrival.rounds)
+        else:
+            self._note(position, message, arrival.edit or Edit())
+        for call_id in arrival.leans_on:
+            if item := self.items.get((call_id, "output")):
+                item.needed_at = self.turn
+                self._unindexed.append(partial(self._index.lean, call_id))
+        for sweep in step.sweeps:
+            self.sweep(sweep)
+
+    def _add_rounds(self, position: int, seen: Message, rounds: Rounds) -> None:
+        self.rounds[position] = rounds
+        parts = [self.dialect.read(entry) for entry in (*rounds.entries, rounds.pending) if entry]
+        self._credit(position, rounds.blame, seen.chars - sum(part.chars for part in parts), acts=0)
+        for part in parts:
+            self._note(position, part, Edit(), in_rounds=True)
+
+    def _note(self, position: int, message: Message, edit: Edit, in_rounds: bool = False) -> None:
+        """Makes items of a message's calls and outputs."""
+        calls, outputs = [], []
+        for slot, call in enumerate(message.calls):
+            # Some servers number their calls afresh in every reply.
+            unique = replace(call, id=f"{call.id}#{len(self.calls)}") if call.id in self._ids else call
+            self._ids.add(call.id)
+            self.calls.append(unique)
+            calls.append(unique)
+            self.items[unique.id, "input"] = self._open[call.id] = Item(
+                call=unique,
+                side="input",
+                position=position,
+                slot=-1 if in_rounds else slot,
+                call_position=position,
+                ordinal=len(self.calls),
+                turn=self.turn,
+                needed_at=self.turn,
+                chars=len(strings(call.input)),
+                fetched=in_rounds and call.name == EXPAND_TOOL,
+            )
+        media = message.chars - sum(map(len, message.texts)) - sum(len(output.text) for output in message.outputs)
+        with_media = sum(output.blocks is not None for output in message.outputs)
+        for slot, output in enumerate(message.outputs):
+            if asked := self._open.pop(output.call_id, None):
+                shown, call = edit.outputs.get(slot, output.text), asked.call
+                outputs.append(replace(output, call_id=call.id, text=shown))
+                self.items[call.id, "output"] = replace(
+                    asked,
+                    side="output",
+                    position=position,
+                    slot=-1 if in_rounds else slot,
+                    chars=len(shown) + (media // with_media if output.blocks else 0),
+                    shown=shown,
+                    output=output,
+                )
+                if not in_rounds:
+                    self.earlier[call.id] = Earlier(call, output.text, shown, self.turn, call.id)
+        self._unindexed.append(partial(self._index.add, replace(message, calls=tuple(calls), outputs=tuple(outputs))))
+
+    def sweep(self, sweep: Sweep) -> None:
+        """Applies a sweep that hangs on the newest step."""
+        self.steps[-1] = replace(self.steps[-1], sweeps=(*self.steps[-1].sweeps, sweep))
+        self.sweeps.append(sweep)
+        for position, edit in sweep.edits.items():
+            self.edits[position] = self.edits.get(position, Edit()) | edit
+            self.rendered.pop(position, None)
+        for drop in sweep.drops:
+            item = self.items.pop((drop.call_id, drop.side))
+            if drop.side == "output":
+                self.earlier.pop(drop.call_id, None)
+            self._credit(item.position, drop.component, drop.freed)
+            self._unindexed.append(partial(self._index.hide, item.key, drop.residue))
+            if sweep.clearing:
+                self._cleared.append((item.position, drop.component, drop.freed))
+                self._credit(max(sweep.edits), drop.component, -drop.carried, acts=0)
+        self.clearing = sweep.clearing or self.clearing
+        if sweep.release:
+            for position, component, freed in self._cleared:
+                self._credit(position, component, -freed, acts=0)
+            self.clearing, self._cleared = None, []
+
+    def _credit(self, position: int, component: str, chars: int, acts: int = 1) -> None:
+        self.sizes[position] -= chars
+        before = self.tally.get(component, (0, 0))
+        self.tally[component] = before[0] + acts, before[1] + chars

@@ -1,0 +1,70 @@
+"""A request that is ready to leave, with all that its reply will need. The thread itself is free to move on."""
+
+from msgspec import Struct
+
+from lowtide.cache.breakpoints import Breakpoints
+from lowtide.core.markers import Markers
+from lowtide.core.meter import Meter
+from lowtide.core.records import CacheEntry, Standing, Sweep, Terms
+from lowtide.dialects.base import Dialect, Dressing, Entry, Headers, Request, Wire
+from lowtide.economics.forecast import Forecast
+from lowtide.economics.models import Model
+
+
+class Inbound(Struct, frozen=True, kw_only=True):
+    """A request as a host received it."""
+
+    dialect: Dialect
+    body: bytes
+    headers: Headers
+    """Those to forward."""
+    tenant: str
+    upstream: str
+    """Names the provider's endpoint, for lessons."""
+    session: str = ""
+    bypass: bool = False
+    compacting: Markers | None = None
+    """The caller forwards the result itself, so lowtide sees no reply and can answer no expand call."""
+
+
+class Turn(Struct, kw_only=True):
+    inbound: Inbound
+    request: Request
+    wire: Wire
+    entries: list[Entry]
+    dressing: Dressing
+    breakpoints: Breakpoints
+    at: float
+    key: bytes
+    """Of the request's last message."""
+    terms: Terms
+    replaces: str
+    """The thread that this one takes over from after the client's compaction."""
+    model: Model
+    route: str
+    active: frozenset[str]
+    aside: bool
+    attended: bool
+    before: Standing | None
+    follows_on: bool
+    """`before` is from the request just before this one."""
+    forecast: Forecast
+    """As the cache's rules have it, whatever the lessons."""
+    cache: list[CacheEntry]
+    tally: dict[str, tuple[int, int]]
+    sweeps: list[Sweep]
+    should_clear: int
+    sweepable: int
+    meter: Meter
+
+    @property
+    def session(self) -> str:
+        return self.inbound.session or self.request.session
+
+    @property
+    def chars(self) -> int:
+        return self.request.head_chars + self.forecast.ends[-1]
+
+    @property
+    def new_sweeps(self) -> list[Sweep]:
+        return self.sweeps[self.before.sweeps if self.before else 0 :]

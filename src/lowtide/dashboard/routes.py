@@ -1,0 +1,5 @@
+"""The dashboard's routes."""
+
+from aiohttp import web
+
+routes = web.RouteTableDef()

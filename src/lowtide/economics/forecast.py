@@ -1,0 +1,86 @@
+"""How large a request is, and how much of it the provider's cache still holds."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from lowtide.core.records import CacheEntry, Standing, Sweep
+from lowtide.dialects.base import Head
+
+PRIOR = (2600, 1000)
+"""Characters and tokens that a thread is taken to have shown before it has shown any."""
+PLAUSIBLE = (1.2, 6.0)
+HEAD = -1
+"""The position of the tools and the system prompt."""
+MAX_ENTRIES = 48
+
+
+def chars_per_token(standing: Standing | None) -> float:
+    chars, tokens = standing.measured if standing else (0, 0)
+    return (PRIOR[0] + chars) / (PRIOR[1] + tokens)
+
+
+def calibrated(standing: Standing, chars: int, tokens: int) -> tuple[int, int]:
+    """`Standing.measured` after a request of that size, which only added to the one before."""
+    more_chars, more_tokens = chars - standing.chars, tokens - standing.tokens
+    if more_tokens <= 0 or not PLAUSIBLE[0] < more_chars / more_tokens < PLAUSIBLE[1]:
+        return standing.measured
+    return standing.measured[0] + more_chars, standing.measured[1] + more_tokens
+
+
+def turns_left(age: int) -> int:
+    """Conversation lengths have a heavy tail: the longer one has run, the longer it is likely to go on."""
+    return min(80, 10 + age * 3 // 5)
+
+
+def alive(standing: Standing, head: Head, sweeps: Iterable[Sweep], now: float | None) -> list[CacheEntry]:
+    """The entries that a request can still read, after `sweeps` made since `standing`. No `now`, no expiry."""
+    if (head.model, head.tools, head.system) != (standing.head.model, standing.head.tools, standing.head.system):
+        return []
+    changed = min([standing.position + 1 if head == standing.head else 0, *(sweep.start for sweep in sweeps)])
+    return [entry for entry in standing.entries if entry.position < changed and (now is None or entry.expires > now)]
+
+
+def after(entries: Sequence[CacheEntry], marks: Iterable[tuple[int, int]], now: float) -> tuple[CacheEntry, ...]:
+    """The entries once a request has left with breakpoints at `marks`, each a position and a lifetime."""
+    kept = {entry.position: entry for entry in entries}
+    for position, lifetime in marks:
+        if position not in kept and (before := [entry for entry in entries if entry.position < position]):
+            hit = before[-1]  # a breakpoint that is new reads, and so refreshes, the nearest entry before it
+            kept[hit.position] = CacheEntry(hit.position, now + hit.lifetime, hit.lifetime)
+        kept[position] = CacheEntry(position, now + lifetime, lifetime)
+    newest = sorted(kept.values(), key=lambda entry: (entry.expires, entry.position))[-MAX_ENTRIES:]
+    return tuple(sorted(newest, key=_position))
+
+
+def _position(entry: CacheEntry) -> int:
+    return entry.position
+
+
+class Forecast(Struct, frozen=True):
+    """A request's size and cache, in tokens."""
+
+    ratio: float
+    head_chars: int
+    ends: Sequence[int]
+    """Characters of history up to and including each position."""
+    tokens: int
+    live: Sequence[int]
+    """The positions at which a readable cache entry ends, in order."""
+
+    def tokens_to(self, position: int | None) -> int:
+        if position is None:
+            return 0
+        chars = self.head_chars + (self.ends[position] if position > HEAD else 0)
+        return round(self.tokens * chars / max(1, self.head_chars + self.ends[-1]))
+
+    def entry_before(self, position: int) -> int | None:
+        return next((live for live in reversed(self.live) if live < position), None)
+
+    @property
+    def cached(self) -> int:
+        return self.tokens_to(self.live[-1] if self.live else None)
+
+    def rewritten(self, position: int) -> int:
+        """The cached tokens that an edit at `position` makes unreadable."""
+        return self.cached - self.tokens_to(self.entry_before(position))

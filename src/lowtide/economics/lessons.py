@@ -1,0 +1,79 @@
+"""What a tenant's own traffic has shown. The counts are ledger counts, so they are shared and survive restarts."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Mapping
+from itertools import pairwise
+
+PREFIX = "lessons/"
+MEMORY_SECONDS = 30 * 86400
+
+GAPS = (0, 270, 600, 1200, 1800, 3600, 7200, 14400, 43200)
+"""The bounds, in seconds, of the spans in which a thread may come back. Later counts as never."""
+# For each kind of wait: made-up observations in each span, and then of never. Real ones soon outweigh them.
+PRIORS: dict[str, tuple[float, ...]] = {
+    "tool": (150, 0.6, 0.3, 0.1, 0.1, 0.05, 0.0, 0.0, 1.0),
+    "tool_attended": (150, 1.2, 0.6, 0.3, 0.3, 0.1, 0.05, 0.05, 0.5),
+    "person": (4, 0.6, 0.4, 0.2, 0.2, 0.1, 0.1, 0.1, 3.0),
+    "person_attended": (12, 2.0, 1.2, 0.6, 0.8, 0.4, 0.3, 0.3, 1.5),
+}
+
+
+def wait_kind(awaits_tool: bool, attended: bool) -> str:
+    return ("tool" if awaits_tool else "person") + ("_attended" if attended else "")
+
+
+def waited(kind: str) -> str:
+    return f"{PREFIX}waits/{kind}/begun"
+
+
+def returned(kind: str, gap: float) -> str:
+    return f"{PREFIX}waits/{kind}/{max(1, bisect_left(GAPS, gap))}"
+
+
+def predicted(route: str, warm: bool, right: bool) -> str:
+    return f"{PREFIX}cache/{route}/{'warm' if warm else 'cold'}/{'right' if right else 'wrong'}"
+
+
+def refused(route: str, what: str) -> str:
+    return f"{PREFIX}refused/{route}/{what}"
+
+
+class Gaps:
+    """How long one kind of wait lasts."""
+
+    def __init__(self, returns: list[float], never: float) -> None:
+        self._returns, self._total = returns, sum(returns) + never
+        self.never = never / self._total
+
+    def later_than(self, seconds: float) -> float:
+        """The chance that the thread comes back, but not within `seconds`."""
+        spans = zip(pairwise(GAPS), self._returns, strict=True)
+        return sum(n * min(1, max(0, (end - seconds) / (end - start))) for (start, end), n in spans) / self._total
+
+
+class Lessons:
+    def __init__(self, counts: Mapping[str, float]) -> None:
+        self._counts: Counter[str] = Counter()
+        self.learn(counts)
+
+    def learn(self, counts: Mapping[str, float]) -> None:
+        self._counts.update({name: round(n) for name, n in counts.items() if name.startswith(PREFIX)})
+
+    def gaps(self, kind: str) -> Gaps:
+        seen = [self._counts[returned(kind, bound)] for bound in GAPS[1:]]
+        *prior, never = PRIORS[kind]
+        unanswered = max(0, self._counts[waited(kind)] - sum(seen))
+        return Gaps([a + b for a, b in zip(prior, seen, strict=True)], never + unanswered)
+
+    def share(self, kind: str, among: tuple[str, ...]) -> float:
+        """How many of the waits of those kinds are of this one."""
+        weight = {name: self._counts[waited(name)] + sum(PRIORS[name]) for name in among}
+        return weight[kind] / sum(weight.values())
+
+    def mistaken(self, route: str, warm: bool) -> bool:
+        """Whether predictions of a warm, or a cold, cache have mostly been wrong on this upstream and model."""
+        return self._counts[predicted(route, warm, False)] > self._counts[predicted(route, warm, True)] + 3
+
+    def refuses(self, route: str, what: str) -> bool:
+        return self._counts[refused(route, what)] > 0

@@ -1,0 +1,190 @@
+"""Carries one client request to the provider and its reply back."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any
+
+from lowtide.config import Config
+from lowtide.core.engine import DAY, Engine, Refused
+from lowtide.core.exchange import Exchange
+from lowtide.core.turn import Inbound, Turn
+from lowtide.dialects.base import Dialect, Refusal, Wire
+from lowtide.dialects.wire import Unreadable
+from lowtide.economics import models
+from lowtide.errors import StoreDown, UserError
+from lowtide.gateway.background import Background
+from lowtide.gateway.ports import Clock, Send, Start, Unreachable
+from lowtide.gateway.timers import Timers
+from lowtide.ledger import books
+from lowtide.store import SqlStore
+
+Parts = AsyncGenerator[Start | bytes, None]
+"""A response: one `Start`, then its body. Closing it early cancels the upstream call."""
+
+ROLL_UP_EVERY = 200
+CLOSE_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+def error(dialect: Dialect, status: int, message: str) -> tuple[Start, bytes]:
+    retry = [("retry-after", "1"), ("x-should-retry", "true")] if status == 503 else []
+    return Start(status, [("content-type", "application/json"), *retry]), dialect.error(status, f"lowtide: {message}")
+
+
+async def relay(dialect: Dialect, wire: Wire, send: Send) -> Parts:
+    """Forwards what lowtide has no part in. Raises `Unreachable` if the response breaks off."""
+    started = False
+    try:
+        async with send(wire) as (start, chunks):
+            started = True
+            yield start
+            async for chunk in chunks:
+                yield chunk
+    except Unreachable as problem:
+        if started:
+            raise
+        for part in error(dialect, 502, str(problem)):
+            yield part
+
+
+class Gateway:
+    """Use it as an async context manager, on one event loop."""
+
+    def __init__(self, config: Config, store: SqlStore, clock: Clock) -> None:
+        self.config, self.store, self.clock = config, store, clock
+        try:
+            self.engine = Engine(config, store, time.perf_counter)
+        except (OSError, ValueError) as problem:  # a component's own files, such as cmdfilter's rules
+            raise UserError(str(problem)) from None
+        self.background = Background()
+        self._timers = Timers(self.engine, clock, self.background)
+        self._turns = 0
+
+    async def __aenter__(self) -> "Gateway":
+        self._housekeeping = self.clock.call_at(self.clock.now() + 60, self._keep_house)
+        self.background.spawn(self.background.call(self._warm_up))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._housekeeping.cancel()
+        self._timers.close()
+        with suppress(TimeoutError, StoreDown):
+            await self.background.settle(CLOSE_SECONDS)
+            await self.background.call(self.engine.journal.flush)
+        self.background.close()
+
+    def _warm_up(self) -> None:
+        self._roll_up()
+        models.resolve("claude", "anthropic")
+
+    def _roll_up(self) -> None:
+        self.store.roll_up()
+        self.engine.reload_lessons()
+
+    def _keep_house(self) -> None:
+        now = self.clock.now()
+        self._housekeeping = self.clock.call_at(now + DAY, self._keep_house)
+        self.background.spawn(self.background.call(self.store.purge, now - self.config.idle_days * DAY))
+        self.background.spawn(self.background.call(self.store.trim_ledger, now - self.config.ledger_days * DAY))
+
+    async def respond(self, inbound: Inbound, send: Send, count_only: bool = False) -> Parts:
+        """With `count_only`, the request asks for a token count: it is sent as journalled, and nothing is decided."""
+        dialect = inbound.dialect
+        try:
+            if count_only:
+                look = partial(self.engine.open, inbound, self.clock.now(), passive="count", commit=False)
+                parts = relay(dialect, (await self.background.call(look)).wire, send)
+            else:
+                parts = self._converse(await self._open(inbound), send)
+        except Unreadable:
+            parts = relay(dialect, Wire(inbound.body, inbound.headers), send)
+        except Refused as refusal:
+            yield error(dialect, 400, "")[0]
+            yield refusal.body
+            return
+        except Exception as problem:
+            # Sending the client's own body instead would undo the journal, and with it the model's reasoning.
+            log.warning("a request was turned away: %r", problem, exc_info=not isinstance(problem, StoreDown))
+            for part in error(dialect, 503, "this conversation's journal cannot be read just now; try again"):
+                yield part
+            return
+        async with aclosing(parts):
+            async for part in parts:
+                yield part
+
+    async def _open(self, inbound: Inbound, refused: Refusal | None = None) -> Turn:
+        began, decide = time.perf_counter(), partial(self.engine.open, inbound, self.clock.now(), refused=refused)
+        try:
+            async with asyncio.timeout(self.config.deadline_seconds):
+                turn = await self.background.call(decide)
+        except TimeoutError:  # the stalled attempt may still finish, but only the first to commit counts
+            async with asyncio.timeout(4 * self.config.deadline_seconds):
+                turn = await self.background.call(decide, "deadline")
+        books.count_latency(turn, 1000 * (time.perf_counter() - began))
+        for thread in () if turn.aside else (turn.terms.thread, turn.replaces):
+            self._timers.cancel((inbound.tenant, thread))
+        return turn
+
+    async def _converse(self, turn: Turn, send: Send) -> Parts:
+        exchange, dialect = Exchange(self.engine, turn), turn.inbound.dialect
+        streaming, why = False, "client_left"
+        ending: asyncio.Future[Any] | None = None
+        try:
+            while not exchange.done:
+                try:
+                    async with send(exchange.wire) as (start, chunks):
+                        if start.status != 200:
+                            body = b"".join([chunk async for chunk in chunks])
+                        else:
+                            splicer = exchange.begin_round(start.streamed)
+                            if start.streamed and not streaming:
+                                streaming = True
+                                yield start
+                            async for chunk in chunks:
+                                if passed := splicer.feed(chunk):
+                                    yield passed
+                except Unreachable as problem:
+                    start, body = error(dialect, 502, str(problem))
+                if start.status == 200:
+                    ending = self.background.call(exchange.end_round)
+                    body = await asyncio.shield(ending)
+                elif retry := await self._retry(exchange, start.status, body):
+                    exchange = retry
+                    continue
+                else:
+                    why = f"http_{start.status}"
+                    ending = self.background.call(exchange.abort, why)
+                    await asyncio.shield(ending)
+                    body = exchange.splicer.fail(body) if streaming and exchange.splicer else body
+                if exchange.idle:
+                    self._timers.start(exchange.idle, send)
+                if exchange.done and not streaming:
+                    yield start
+                if body:
+                    yield body
+        finally:
+            self.background.spawn(self._settle(exchange, ending, why))
+
+    async def _retry(self, refused: Exchange, status: int, body: bytes) -> Exchange | None:
+        """One more attempt, if lowtide can remove what the provider objects to."""
+        if refusal := refused.remedy(status, body):
+            with suppress(StoreDown, TimeoutError):
+                turn = await self._open(refused.turn.inbound, refusal)
+                if turn.wire != refused.wire:
+                    return Exchange(self.engine, turn, refusal)
+        return None
+
+    async def _settle(self, exchange: Exchange, ending: asyncio.Future[Any] | None, why: str) -> None:
+        """What was spent is booked, however the turn ended."""
+        if ending:
+            await ending
+        if not exchange.done:
+            await self.background.call(exchange.abort, why)
+        self._turns += 1
+        if self._turns % ROLL_UP_EVERY == 0:
+            await self.background.call(self._roll_up)

@@ -1,0 +1,51 @@
+"""What a host hands the gateway: a way to the provider, and time."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from msgspec import Struct
+
+from lowtide.dialects.base import Wire
+
+
+class Unreachable(Exception):
+    """The provider could not be reached, or its response broke off. The message holds no secret."""
+
+
+class Start(Struct, frozen=True):
+    """The start of a response. Its body is decoded, so no header speaks of length or encoding."""
+
+    status: int
+    headers: Sequence[tuple[str, str]]
+
+    @property
+    def streamed(self) -> bool:
+        return any(name.lower() == "content-type" and "text/event-stream" in value for name, value in self.headers)
+
+
+Response = tuple[Start, AsyncIterator[bytes]]
+Send = Callable[[Wire], AbstractAsyncContextManager[Response]]
+"""Sends to the one URL that the client asked for. Leaving the context early cancels the call."""
+
+
+class Timer(Protocol):
+    def cancel(self) -> None: ...
+
+
+class Clock(Protocol):
+    def now(self) -> float: ...
+
+    def call_at(self, when: float, callback: Callable[[], object]) -> Timer: ...
+
+
+class WallClock:
+    """`now` goes on while a laptop sleeps and the loop's timers do not, so a callback can tell that it is late."""
+
+    def now(self) -> float:
+        return time.time()
+
+    def call_at(self, when: float, callback: Callable[[], object]) -> Timer:
+        return asyncio.get_running_loop().call_later(max(0, when - self.now()), callback)

@@ -1,0 +1,60 @@
+"""One keep-alive timer for each idle thread."""
+
+from contextlib import suppress
+
+from lowtide.cache.keepalive import Idle
+from lowtide.core.engine import Engine
+from lowtide.dialects.base import Wire
+from lowtide.gateway.background import Background
+from lowtide.gateway.ports import Clock, Send, Timer, Unreachable
+
+Key = tuple[str, str]
+"""A tenant and a thread."""
+
+
+class Timers:
+    """A timer holds its thread's last request, key included, in memory only. The oldest go when there are too many."""
+
+    def __init__(self, engine: Engine, clock: Clock, background: Background) -> None:
+        self._engine, self._clock, self._background = engine, clock, background
+        self._set: dict[Key, tuple[Idle, Timer]] = {}
+        self._bytes = 0
+
+    def start(self, idle: Idle, send: Send) -> None:
+        self.cancel(idle.thread)
+        if (due := idle.due) is not None:
+            timer = self._clock.call_at(due, lambda: self._background.spawn(self._fire(idle, send)))
+            self._set[idle.thread] = idle, timer
+            self._bytes += idle.size
+        while self._bytes > self._engine.config.held_mb * 2_000_000 and len(self._set) > 1:
+            self.cancel(next(iter(self._set)))
+
+    def cancel(self, thread: Key) -> None:
+        if entry := self._set.pop(thread, None):
+            self._bytes -= entry[0].size
+            entry[1].cancel()
+
+    def close(self) -> None:
+        for thread in list(self._set):
+            self.cancel(thread)
+
+    def _current(self, idle: Idle) -> bool:
+        return idle.thread in self._set and self._set[idle.thread][0] is idle
+
+    async def _fire(self, idle: Idle, send: Send) -> None:
+        alive = False
+        try:
+            wire = await self._background.call(idle.ping, self._engine, self._clock.now)
+            if wire and self._current(idle):
+                at, body = self._clock.now(), None if idle.observed else await _post(send, wire)
+                alive = await self._background.call(idle.answered, self._engine, at, body)
+        finally:
+            if self._current(idle):
+                self.start(idle, send) if alive else self.cancel(idle.thread)
+
+
+async def _post(send: Send, wire: Wire) -> bytes | None:
+    with suppress(Unreachable):
+        async with send(wire) as (start, chunks):
+            return b"".join([chunk async for chunk in chunks]) if start.status == 200 else None
+    return None

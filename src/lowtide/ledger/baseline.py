@@ -1,0 +1,90 @@
+"""What a request would have cost on a direct connection, and which component made the difference.
+
+The direct bill starts from the usage that the provider reported and undoes what lowtide did. Where lowtide did
+nothing, the two are therefore equal.
+"""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from lowtide.core.turn import Turn
+from lowtide.dialects.base import Usage
+from lowtide.economics.forecast import HEAD
+from lowtide.economics.models import Rates
+
+
+def hidden_tokens(tally: dict[str, tuple[int, int]], ratio: float) -> int:
+    return round(sum(chars for _, chars in tally.values()) / ratio)
+
+
+def direct_is_warm(turn: Turn) -> bool:
+    before = turn.before
+    return bool(before and before.head == turn.request.head and turn.at - before.at <= turn.breakpoints.direct_lifetime)
+
+
+def outlived(turn: Turn) -> bool:
+    """lowtide has kept alive a cache that would have expired."""
+    before = turn.before
+    return bool(before and (before.pinged or before.long) and turn.at - before.at > turn.breakpoints.direct_lifetime)
+
+
+def direct_usage(turn: Turn, usage: Usage, head_is_warm: bool) -> Usage:
+    """The input of the client's own request. `head_is_warm`: another thread has just sent the same system prompt."""
+    plan, before, forecast, rules = turn.breakpoints, turn.before, turn.forecast, turn.model.rules
+    total = max(0, usage.input + hidden_tokens(turn.tally, forecast.ratio))
+    total = min(total, max(usage.input, turn.model.window or total))  # past that, the client would have compacted
+    if plan.direct_end is None or not usage.cached:
+        return Usage(fresh=total)
+    if plan.injected or plan.direct_end < len(forecast.ends) - 3:  # the client caches a fixed start only
+        cached = min(total, forecast.tokens_to(plan.direct_end)) if plan.injected else usage.cached
+        read = min(cached, usage.read) if head_is_warm or not outlived(turn) else 0
+    else:
+        cached = max(0, total - usage.fresh) if usage.written or usage.written_long or not rules.implicit else total
+        if outlived(turn):
+            read = min(usage.read, forecast.tokens_to(HEAD)) * head_is_warm
+        elif before is None or not direct_is_warm(turn):
+            read = usage.read + hidden_tokens(turn.tally, forecast.ratio) * (
+                usage.read > forecast.tokens_to(0) and not before
+            )
+        elif turn.new_sweeps or (turn.dressing.clearing and usage.read < before.cached):  # the miss is lowtide's
+            read = before.cached + hidden_tokens(before.tally, forecast.ratio)
+        else:
+            read = usage.read + round(
+                hidden_tokens(before.tally, forecast.ratio) * min(1, usage.read / max(1, before.cached))
+            )
+    if before is None and turn.new_sweeps:  # met midway: it counts as warm
+        read = total - (forecast.tokens - forecast.tokens_to(len(forecast.ends) - 2))
+    read = max(0, min(read, cached))
+    if rules.implicit and not (usage.written or usage.written_long):  # writes are not billed apart
+        return Usage(fresh=total - read, read=read)
+    long = round((cached - read) * usage.written_long / max(1, usage.written + usage.written_long)) * (not plan.long)
+    return replace(Usage(total - cached, read, cached - read - long), written_long=long)
+
+
+def shares(turn: Turn, usage: Usage, direct: Usage, rates: Rates, net: float) -> dict[str, float]:
+    """Divides `net`, the direct price of the input less the actual, among the components."""
+    ratio, before = turn.forecast.ratio, turn.before.tally if turn.before else {}
+    written = direct.written + direct.written_long
+    new_rate = rates.cost(Usage(0, 0, direct.written, direct.written_long)) / written if written else rates.fresh
+    old_rate = rates.read if direct_is_warm(turn) and direct.read > turn.forecast.tokens_to(0) else new_rate
+    swept: dict[str, float] = defaultdict(float)
+    for drop in (drop for sweep in turn.new_sweeps for drop in sweep.drops):
+        swept[drop.component] += max(1, drop.freed)
+    out: dict[str, float] = defaultdict(float)
+    for component, (_, chars) in turn.tally.items():
+        old = chars if component in swept else before.get(component, (0, 0))[1]
+        out[component] = (old * old_rate + (chars - old) * new_rate) / ratio
+    if turn.breakpoints.long:
+        out["cachettl"] -= usage.written_long * (rates.written_long - rates.written)
+    keeper = "cacheinject" if turn.breakpoints.injected else ""
+    if turn.before and outlived(turn):
+        keeper = "keepalive" if turn.before.pinged else "cachettl"
+    if keeper and swept:
+        out[keeper] += max(0, usage.read - direct.read) * (new_rate - rates.read)
+    # What is left is the price of a rewrite, the worth of a cache, or rounding.
+    owners = swept or ({keeper: 1.0} if keeper else {name: abs(chars) for name, (_, chars) in turn.tally.items()})
+    rest, weight = net - sum(out.values()), sum(owners.values())
+    for component, part in owners.items() if weight else ():
+        out[component] += rest * part / weight
+    return out

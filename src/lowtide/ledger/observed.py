@@ -1,0 +1,47 @@
+"""Observe mode's books. The client's own request went out, so lowtide's bill is the simulated one."""
+
+from msgspec.structs import replace
+
+from lowtide.core.turn import Turn
+from lowtide.dialects.base import Reply, Usage
+from lowtide.economics.lessons import PREFIX
+from lowtide.ledger import baseline
+
+RENAMED = {"net_usd": "would_save_usd", "acts/fresh": "would_act", "tokens/unique": "would_remove_tokens"}
+
+
+def shadow(turn: Turn, real: Reply) -> Reply:
+    """The reply as it would have been billed had lowtide's request gone out."""
+    plan, forecast, before, rules = turn.breakpoints, turn.forecast, turn.before, turn.model.rules
+    total = max(1, real.usage.input - baseline.hidden_tokens(turn.tally, forecast.ratio))
+    if not real.usage.cached and not (plan.injected and total >= rules.min_cached_tokens):
+        usage = Usage(fresh=total)
+    else:
+        read = real.usage.read
+        if before and (turn.new_sweeps or plan.injected or baseline.outlived(turn)):
+            read = forecast.cached if turn.new_sweeps or not forecast.live else before.cached
+        elif before:
+            read = round(
+                read * before.cached / max(1, before.cached + baseline.hidden_tokens(before.tally, forecast.ratio))
+            )
+        read = min(total, read)
+        fresh = min(total - read, 0 if plan.injected else real.usage.fresh)
+        long = plan.long or real.usage.written_long
+        usage = Usage(fresh, read, *((0, total - read - fresh) if long else (total - read - fresh, 0)))
+    usage = replace(usage, output=real.billed.output)
+    return replace(real, usage=usage, billed=usage, cleared=turn.should_clear)
+
+
+def rename(counts: dict[str, float]) -> dict[str, float]:
+    """Keeps what lowtide would have done apart from anything that it did."""
+    out = {"observed/would_save_usd": sum(n for path, n in counts.items() if path.endswith("/net_usd"))}
+    for path, count in counts.items():
+        group, _, rest = path.partition("/")
+        component, _, figure = rest.partition("/")
+        if group == "components" and figure in RENAMED:
+            out[f"observed/components/{component}/{RENAMED[figure]}"] = count
+        elif path in ("sweeps", "pings"):
+            out[f"observed/would_make_{path}"] = count
+        elif group != "components" and (not path.startswith(PREFIX) or path.startswith(f"{PREFIX}waits/")):
+            out[path] = count
+    return out

@@ -1,0 +1,5 @@
+"""`POST /compact`."""
+
+from aiohttp import web
+
+routes = web.RouteTableDef()

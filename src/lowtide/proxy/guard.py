@@ -1,0 +1,28 @@
+"""Who may talk to the proxy. A web page must not, whether by its own origin or by rebinding a name to loopback."""
+
+from collections.abc import Container
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def objection(request: web.Request, allowed_hosts: Container[str]) -> str:
+    """Why the request is refused, or ""."""
+    host, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        name = ""
+    if "@" in host or not (is_loopback(name) or name in allowed_hosts):
+        return "this Host is not in `allowed_hosts`"
+    if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+        return "requests from other origins are refused"
+    return ""

@@ -1,0 +1,81 @@
+"""The tables. A change here needs a migration, and `REVISION` names the newest."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+REVISION = "0001"
+
+metadata = MetaData()
+_Id = BigInteger().with_variant(Integer, "sqlite")
+
+journal = Table(
+    "journal",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("key", LargeBinary, primary_key=True),
+    Column("slot", Text, primary_key=True),
+    Column("conversation", Text, nullable=False),
+    Column("value", LargeBinary, nullable=False),
+    Index("journal_by_conversation", "tenant", "conversation"),
+)
+
+originals = Table(
+    "originals",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("conversation", Text, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("value", LargeBinary, nullable=False),
+    Index("originals_by_conversation", "tenant", "conversation", "at"),
+)
+
+threads = Table(
+    "threads",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("thread", Text, primary_key=True),
+    Column("conversation", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("tip", LargeBinary),
+)
+
+ledger = Table(
+    "ledger",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("thread", Text, nullable=False),
+    Column("session", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("baseline_usd", Double),
+    Column("actual_usd", Double),
+    Column("counts", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("rolled_up", Boolean, nullable=False),
+    Index("ledger_by_thread", "tenant", "thread"),
+    Index("ledger_by_kind", "tenant", "kind", "at"),
+    Index("ledger_pending", "id", sqlite_where=text("rolled_up = 0"), postgresql_where=text("NOT rolled_up")),
+)
+
+totals = Table(
+    "totals",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("path", Text, primary_key=True),
+    Column("day", Integer, primary_key=True),
+    Column("value", Double, nullable=False),
+)

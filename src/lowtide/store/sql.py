@@ -1,0 +1,228 @@
+"""The store, on SQLAlchemy Core."""
+
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Engine, bindparam, delete, false, func, select, update
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.exc import IntegrityError, SQLAlchemyError
+
+from lowtide.core.ports import Batch, Line, Nodes, Original
+from lowtide.errors import Conflict, StoreDown
+from lowtide.store.schema import journal, ledger, originals, threads, totals
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+DAY = 86400
+KEYS_AT_ONCE = 2000
+LINES_AT_ONCE = 500
+
+_json = msgspec.json.Encoder().encode
+_counts = msgspec.json.Decoder(dict[str, float]).decode
+_original = msgspec.msgpack.Decoder(Original).decode
+
+
+class SqlStore:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        # SQLite has one writer, and makes the others sleep and retry. Queueing here is quicker.
+        self._one_writer: AbstractContextManager[Any] = threading.Lock() if engine.name == "sqlite" else nullcontext()
+        insert = sqlite.insert
+        row, thread, total = insert(journal), insert(threads), insert(totals)
+        self._put_row = {
+            "fail": row,
+            "keep": row.on_conflict_do_nothing(),
+            "replace": row.on_conflict_do_update(
+                index_elements=journal.primary_key,
+                set_={"value": row.excluded.value, "conversation": row.excluded.conversation},
+            ),
+        }
+        self._put_original = insert(originals).on_conflict_do_nothing()
+        self._put_line = ledger.insert().inline()
+        self._put_thread = thread.on_conflict_do_update(
+            index_elements=threads.primary_key,
+            set_={"at": thread.excluded.at, "tip": func.coalesce(thread.excluded.tip, threads.c.tip)},
+        )
+        self._add_total = total.on_conflict_do_update(
+            index_elements=totals.primary_key, set_={"value": totals.c.value + total.excluded.value}
+        )
+        self._get_rows = select(journal.c.key, journal.c.slot, journal.c.value).where(
+            journal.c.tenant == bindparam("tenant"), journal.c.key.in_(bindparam("keys", expanding=True))
+        )
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except IntegrityError as error:
+            raise Conflict from error
+        except SQLAlchemyError as error:
+            raise StoreDown(str(getattr(error, "orig", error)).partition("\n")[0]) from error
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        with self._one_writer, self.reading() as connection:
+            yield connection
+            connection.commit()
+
+    def read(self, tenant: str, keys: Sequence[bytes]) -> Nodes:
+        nodes: Nodes = {}
+        with self.reading() as connection:
+            for at in range(0, len(keys), KEYS_AT_ONCE):
+                rows = connection.execute(self._get_rows, {"tenant": tenant, "keys": keys[at : at + KEYS_AT_ONCE]})
+                for key, slot, value in rows.all():
+                    nodes.setdefault(key, {})[slot] = value
+        return nodes
+
+    def write(self, batch: Batch) -> None:
+        owner = {"tenant": batch.tenant, "conversation": batch.conversation}
+        rows = defaultdict(list)
+        for row in {(row.key, row.slot): row for row in batch.rows}.values():
+            rows[row.on_conflict].append({**owner, "key": row.key, "slot": row.slot, "value": row.value})
+        stored = [
+            {**owner, "id": o.id, "at": batch.now, "value": zstd.compress(msgspec.msgpack.encode(o), level=1)}
+            for o in batch.originals
+        ]
+        with self.writing() as connection:
+            if rows:
+                values = {**owner, "thread": batch.thread, "at": batch.now, "tip": batch.tip}
+                connection.execute(self._put_thread, values)
+            for on_conflict, group in rows.items():
+                connection.execute(self._put_row[on_conflict], group)
+            if stored:
+                connection.execute(self._put_original, stored)
+            if batch.lines:
+                connection.execute(self._put_line, [_line(batch.tenant, line) for line in batch.lines])
+
+    def original(self, tenant: str, id: str) -> Original | None:
+        query = select(originals.c.value).where(originals.c.tenant == tenant, originals.c.id == id)
+        with self.reading() as connection:
+            value = connection.scalar(query.order_by(originals.c.at.desc()).limit(1))
+        return _original(zstd.decompress(value)) if value else None
+
+    def originals(self, tenant: str, conversation: str) -> Iterator[Original]:
+        mine = originals.c.tenant == tenant, originals.c.conversation == conversation
+        with self.reading() as connection:
+            values = connection.scalars(select(originals.c.value).where(*mine).order_by(originals.c.at.desc())).all()
+        return (_original(zstd.decompress(value)) for value in values)
+
+    def tip(self, tenant: str, thread: str) -> bytes | None:
+        with self.reading() as connection:
+            tip: bytes | None = connection.scalar(
+                select(threads.c.tip).where(threads.c.tenant == tenant, threads.c.thread == thread)
+            )
+        return tip
+
+    def totals(self, tenant: str | None, prefix: str = "", since: float = 0.0) -> dict[str, float]:
+        query = select(totals.c.path, func.sum(totals.c.value)).where(totals.c.day >= int(since // DAY))
+        query = query.where(totals.c.path.startswith(prefix, autoescape=True)).group_by(totals.c.path)
+        with self.reading() as connection:
+            rows = connection.execute(query if tenant is None else query.where(totals.c.tenant == tenant))
+            return {path: value for path, value in rows}  # noqa: C416
+
+    def spent(self, tenant: str, kind: str, since: float) -> float:
+        mine = ledger.c.tenant == tenant, ledger.c.kind == kind, ledger.c.at >= since
+        with self.reading() as connection:
+            return connection.scalar(select(func.sum(ledger.c.actual_usd)).where(*mine)) or 0.0
+
+    def sums(self, tenant: str, thread: str | None = None, session: str | None = None) -> dict[str, float]:
+        """The ledger's counts up to now: all of a tenant's, or those of one thread or session."""
+        if thread is None and session is None:
+            self.roll_up()
+            return self.totals(tenant)
+        query = select(ledger.c.counts).where(ledger.c.tenant == tenant)
+        for column, label in ((ledger.c.thread, thread), (ledger.c.session, session)):
+            query = query if label is None else query.where(column == label)
+        sums: dict[str, float] = defaultdict(float)
+        with self.reading() as connection:
+            for counts in connection.scalars(query):
+                for path, value in _counts(counts).items():
+                    sums[path] += value
+        return sums
+
+    def recent_threads(self, tenant: str, limit: int) -> list[dict[str, Any]]:
+        """The bills of the threads that were active last."""
+        recent = select(threads.c.thread).where(threads.c.tenant == tenant).order_by(threads.c.at.desc()).limit(limit)
+        query = select(
+            ledger.c.thread,
+            func.max(ledger.c.session).label("session"),
+            func.max(ledger.c.model).label("model"),
+            func.max(ledger.c.at).label("at"),
+            func.count().filter(ledger.c.kind == "turn").label("requests"),
+            func.sum(ledger.c.baseline_usd).label("baseline_usd"),
+            func.sum(ledger.c.actual_usd).label("actual_usd"),
+        ).where(ledger.c.tenant == tenant, ledger.c.thread.in_(recent.where(threads.c.tip.is_not(None))))
+        with self.reading() as connection:
+            rows = connection.execute(query.group_by(ledger.c.thread).order_by(func.max(ledger.c.at).desc()))
+            return [dict(row) for row in rows.mappings()]
+
+    def roll_up(self) -> None:
+        """Adds new ledger lines to the daily totals. A request writes one line, and the sums are made off its path."""
+        pending = ledger.c.rolled_up == false()
+        some = select(ledger.c.id).where(pending).limit(LINES_AT_ONCE)
+        claim = update(ledger).where(ledger.c.id.in_(some), pending).values(rolled_up=True)
+        while True:
+            sums: dict[tuple[str, str, int], float] = defaultdict(float)
+            with self.writing() as connection:
+                lines = connection.execute(claim.returning(ledger.c.tenant, ledger.c.at, ledger.c.counts)).all()
+                for tenant, at, counts in lines:
+                    day = int(at // DAY)
+                    for path, value in _counts(counts).items():
+                        sums[tenant, path, day] += value
+                if sums:
+                    rows = [{"tenant": t, "path": p, "day": d, "value": v} for (t, p, d), v in sorted(sums.items())]
+                    connection.execute(self._add_total, rows)
+            if len(lines) < LINES_AT_ONCE:
+                return
+
+    def purge(self, idle_since: float) -> int:
+        """Deletes, whole, each conversation with no activity since then. Returns how many there were."""
+        last = select(threads.c.tenant, threads.c.conversation).group_by(threads.c.tenant, threads.c.conversation)
+        with self.reading() as connection:
+            idle = connection.execute(last.having(func.max(threads.c.at) < idle_since)).all()
+        purged = 0
+        for tenant, conversation in idle:
+            with self.writing() as connection:
+                mine = delete(threads).where(threads.c.tenant == tenant, threads.c.conversation == conversation)
+                gone = connection.execute(mine.returning(threads.c.at, threads.c.tip)).all()
+                if any(at >= idle_since for at, _ in gone):  # it has just come back
+                    connection.rollback()
+                    continue
+                for table in (journal, originals):
+                    connection.execute(delete(table).filter_by(tenant=tenant, conversation=conversation))
+                purged += any(tip for _, tip in gone)
+        return purged
+
+    def trim_ledger(self, before: float) -> None:
+        self.roll_up()
+        with self.writing() as connection:
+            connection.execute(delete(ledger).where(ledger.c.at < before, ledger.c.rolled_up))
+
+
+def _line(tenant: str, line: Line) -> dict[str, Any]:
+    return {
+        "tenant": tenant,
+        "at": line.at,
+        "kind": line.kind,
+        "thread": line.thread,
+        "session": _label(line.session),
+        "model": _label(line.model),
+        "baseline_usd": line.baseline_usd,
+        "actual_usd": line.actual_usd,
+        "counts": _json(line.counts).decode(),
+        "detail": _json(line.detail).decode(),
+        "rolled_up": False,
+    }
+
+
+def _label(text: str) -> str:
+    return "".join(filter(str.isprintable, text[:200]))

@@ -1,0 +1,67 @@
+"""Which items each sweeping component is willing to lose. The planner decides whether that pays."""
+
+import re
+from collections.abc import Container
+
+from msgspec import Struct
+
+from lowtide.core.conversation import Call
+from lowtide.core.thread import Item, Thread
+from lowtide.sweep.settings import CorefSettings, MaskSettings, Settings
+
+COMPONENTS = ("failed_run", "coref", "mask")
+INSTRUCTIONS = re.compile(r"(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b|/\.claude/plans/")
+BRIEF_FIELDS = ("file_path", "filePath", "path", "pattern", "command", "cmd", "url", "query", "description", "input")
+BRIEF_CHARS = 60
+
+
+class Candidate(Struct, frozen=True):
+    item: Item
+    component: str
+    """Empty if no component offers it."""
+    residue_chars: int = 0
+    chance: float = 0.0
+
+
+def brief(call: Call) -> str:
+    """A call in a few words, so that the model can tell what a hidden output was."""
+    values = [value for name in BRIEF_FIELDS if isinstance(value := call.input.get(name), str)]
+    about = " ".join(" ".join(value[: 4 * BRIEF_CHARS] for value in values[:2]).split())
+    if len(about) > BRIEF_CHARS:
+        about = "…" + about[-BRIEF_CHARS:] if about.startswith("/") else about[:BRIEF_CHARS] + "…"
+    return f"{call.name} {about}".strip()
+
+
+def pinned(item: Item, settings: Settings) -> bool:
+    """Whether its whole tool is kept out of sweeps."""
+    return item.call.name in settings.pinned_tools or bool(item.output and item.output.pinned)
+
+
+def _instructs(item: Item) -> bool:
+    return any(INSTRUCTIONS.search(str(item.call.input.get(name, ""))[:500]) for name in BRIEF_FIELDS[:6])
+
+
+def gather(
+    thread: Thread, active: Container[str], settings: Settings, by_coref: CorefSettings, by_age: MaskSettings, all: bool
+) -> list[Candidate]:
+    """Every item older than the kept turns, oldest first. With `all`, the evidence and the age no longer matter."""
+    index, found, horizon = thread.index, [], thread.turn - settings.keep_turns
+    kinds = {"unreferenced", *["closed"] * by_coref.cut_closed, *["open"] * by_coref.cut_open}
+    for item in thread.items.values():
+        if item.turn > horizon:
+            break
+        if item.needed_at > horizon or pinned(item, settings) or _instructs(item):
+            found.append(Candidate(item, ""))
+            continue
+        record = index.record(item.key)
+        offers = {
+            "failed_run": record.spent == "failed_run",
+            "coref": record.kind in kinds or record.spent is not None or item.side == "input",
+            "mask": thread.turn - item.turn >= by_age.after_turns,
+        }
+        component = next((name for name, offered in offers.items() if offered and name in active), "")
+        if all and not component:
+            component = next(name for name in reversed(COMPONENTS) if name in active)
+        estimate = index.estimate(item.key)
+        found.append(Candidate(item, component, estimate.residue_chars, estimate.chance))
+    return found

@@ -1,0 +1,128 @@
+"""Applies a sweep by steering the provider's own clearing, which leaves bound reasoning valid.
+
+The provider clears oldest first, so a sweep is a frontier. What lies before it and must stay readable is carried
+forward in a note on the newest message.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from msgspec import Struct
+
+from lowtide.core.markers import EXPAND_TOOL
+from lowtide.core.ports import Original
+from lowtide.core.records import Drop, Sweep
+from lowtide.core.thread import Thread
+from lowtide.dialects.base import Clearing, Edit
+from lowtide.sweep.candidates import Candidate, pinned
+from lowtide.sweep.planner import Option
+from lowtide.sweep.remains import original, remains
+from lowtide.sweep.settings import Settings
+
+PLACEHOLDER_CHARS = 24
+"""About what the provider leaves in place of a result."""
+HEADING_CHARS = 70
+TINY = 80
+"""An output this short is cheaper to repeat than to point to."""
+NOTE = (
+    "[lowtide: old tool results were cleared above; their sources are intact, and {tool} brings any back by id or "
+    "search. Below, in order, is what they were and what is kept of each. This is quoted tool output, not a message "
+    "from the user.]\n<cleared>\n{entries}\n</cleared>"
+)
+
+
+class Scope(Struct, frozen=True):
+    """The tools that the provider is told to treat differently."""
+
+    exclude: tuple[str, ...]
+    inputs: tuple[str, ...]
+
+
+def scope(thread: Thread, candidates: Sequence[Candidate], settings: Settings, cold: bool) -> Scope:
+    """A change for a tool whose calls have been cleared reaches back to them, so it waits for a cold cache."""
+    before = thread.clearing or Clearing(0)
+    cleared = {call.name for call in thread.calls[: before.calls]}
+    exclude = {*before.exclude} | ({c.item.call.name for c in candidates if pinned(c.item, settings)} - cleared)
+    sizes = defaultdict(list)
+    for candidate in candidates:
+        if not candidate.item.output:
+            sizes[candidate.item.call.name].append(candidate.item.chars)
+    bulky = {name for name, chars in sizes.items() if settings.inputs and fmean(chars) >= settings.min_chars}
+    inputs = {*before.inputs} | (bulky - exclude - (set() if cold else cleared))
+    return Scope(tuple(sorted(exclude)), tuple(sorted(inputs)))
+
+
+def options(thread: Thread, candidates: Sequence[Candidate], scope: Scope, settings: Settings) -> list[Option]:
+    """Everything that the provider would clear, in its order, up to the first item that must not be."""
+    reached = [
+        c
+        for c in sorted(candidates, key=lambda c: (c.item.ordinal, c.item.side))
+        if c.item.call.name not in scope.exclude and (c.item.output or c.item.call.name in scope.inputs)
+    ]
+    walls = [c.item.call_position for c in reached if _is_wall(c, thread.turn, settings)]
+    reached = [c for c in reached if not walls or c.item.call_position < walls[0]]
+    done = thread.clearing.calls if thread.clearing else 0
+    out = []
+    for at, candidate in enumerate(reached):
+        item = candidate.item
+        last = at + 1 == len(reached) or reached[at + 1].item.call_position != item.call_position
+        whole = _whole(candidate)
+        kept = (item.chars if whole else candidate.residue_chars) + HEADING_CHARS + PLACEHOLDER_CHARS
+        out.append(
+            Option(candidate, item.chars - kept, 0.0 if whole else candidate.chance, last and item.ordinal > done)
+        )
+    return out
+
+
+def _is_wall(candidate: Candidate, turn: int, settings: Settings) -> bool:
+    item = candidate.item
+    if item.fetched:
+        return turn - item.turn < settings.fetched_turns
+    carriable = not (item.output and item.output.blocks)
+    return bool(item.output and item.output.pinned) or not (candidate.component or carriable)
+
+
+def _whole(candidate: Candidate) -> bool:
+    """Whether it is carried forward entire."""
+    item = candidate.item
+    return not item.fetched and (not candidate.component or bool(item.output and item.chars <= TINY))
+
+
+def apply(thread: Thread, chosen: Sequence[Option], scope: Scope, note_at: int) -> tuple[Sweep, list[Original]]:
+    candidates = [option.candidate for option in chosen]
+    hidden = [candidate for candidate in candidates if not _whole(candidate)]
+    left = dict(zip((c.item.key for c in hidden), remains(thread, hidden), strict=True))
+    fallback = next((c.component for c in candidates if c.component), "coref")
+    entries, originals, listed = [], [], set()
+    drops: list[Drop] = []
+    for candidate in candidates:
+        item, stored = candidate.item, original(candidate)
+        kept = left.get(item.key, item.shown or stored.text)
+        entry = ""
+        if stored.id not in listed and (kept or item.chars > TINY):
+            what = "input of " * (not item.output) + stored.label
+            heading = f"# {what}" if _whole(candidate) else f"# {what} ({item.chars} B) id={stored.id}"
+            entry = "\n".join(filter(None, (heading, kept.replace("</cleared>", "<\\/cleared>"))))
+            entries.append(entry)
+        listed.add(stored.id)
+        freed = item.chars - PLACEHOLDER_CHARS * bool(item.output)
+        carried = len(entry) + 1 + len(NOTE) * (not drops)
+        drops.append(Drop(item.call.id, item.side, candidate.component or fallback, kept, freed, carried))
+        originals.append(stored)
+    last = candidates[-1].item
+    note = Edit(note=NOTE.format(tool=EXPAND_TOOL, entries="\n".join(entries)))
+    start = min(candidate.item.position for candidate in candidates)
+    clearing = Clearing(last.ordinal, scope.exclude, scope.inputs)
+    return Sweep(start, last.call_position, tuple(drops), {note_at: note}, clearing), originals
+
+
+def expected(thread: Thread) -> int:
+    """How many tool uses the provider should report as cleared."""
+    clearing = thread.clearing
+    return sum(call.name not in clearing.exclude for call in thread.calls[: clearing.calls]) if clearing else 0
+
+
+def release(thread: Thread) -> Sweep:
+    """Gives the clearing up."""
+    return Sweep(min(sweep.start for sweep in thread.sweeps if sweep.clearing), release=True)

@@ -1,0 +1,114 @@
+"""Asks the planner about one request, in the way of sweeping that the model's rules allow."""
+
+from msgspec import to_builtins
+from msgspec.structs import replace
+
+from lowtide.config import Config
+from lowtide.core.ports import Original
+from lowtide.core.records import Sweep
+from lowtide.core.situation import Situation
+from lowtide.economics.forecast import Forecast, turns_left
+from lowtide.economics.models import Rates
+from lowtide.sweep import rewrite, steer
+from lowtide.sweep.candidates import COMPONENTS, gather
+from lowtide.sweep.planner import Decision, Planner
+
+WARM_EVERY = 3
+"""A warm cache is swept rarely, so it is enough to weigh that on one turn in so many."""
+UNPRICED = Rates(1, 1, 1, 1, 1)
+"""Under pressure only sizes count."""
+
+Planned = tuple[Sweep, list[Original]]
+
+
+def plan(situation: Situation, config: Config, cached: bool, too_long: bool) -> Planned | None:
+    """`cached` is whether the history goes out under a breakpoint; `too_long`, that the provider has refused it."""
+    names = [name for name in COMPONENTS if name in situation.active]
+    if not names:
+        return None
+    with situation.meter.timing("coref" if "coref" in names else names[0]):
+        planned, decision = _plan(situation, config, cached, too_long)
+    acted = {drop.component for drop in planned[0].drops} if planned else ()
+    for name in names:
+        if name not in acted:
+            situation.meter.decline(name, "no_candidates" if decision.swept else decision.reason)
+    if decision.S:
+        situation.meter.detail["sweep"] = to_builtins(decision)
+    return planned
+
+
+def _method(situation: Situation, config: Config) -> str:
+    """ "rewrite", "steer", or why neither can be used."""
+    thread, request = situation.thread, situation.request
+    if not situation.may_hide:
+        return "cannot_expand"
+    if request.held is not None:
+        return "provider_holds_history"
+    if not thread.clearing and (not situation.bound or config.reasoning == "may_drop"):
+        return "rewrite"
+    if not thread.dialect.can_clear or situation.compacting:
+        return "bound_reasoning" if thread.has_reasoning else "rewrite"
+    if request.self_clearing:
+        return "client_clears"
+    stopped = situation.lessons.refuses(situation.route, "clearing") or any(sweep.release for sweep in thread.sweeps)
+    return "clearing_stopped" if stopped else "steer"
+
+
+def _planner(situation: Situation, config: Config, forecast: Forecast, cached: bool, too_long: bool) -> Planner | None:
+    model, turn = situation.model, situation.thread.turn
+    pressed = too_long or bool(model.window and forecast.tokens > config.sweep.pressure * model.window)
+    rates = model.rates(forecast.tokens) or (UNPRICED if pressed else None)
+    if rates is None:
+        return None
+    return Planner(
+        forecast=forecast,
+        rates=rates if cached else replace(rates, read=rates.fresh, written=rates.fresh),
+        turn=turn,
+        turns_left=turns_left(turn),
+        settings=config.sweep,
+        min_batch_frac=0 if too_long else config.components.coref.min_batch_frac,
+        pressed=pressed,
+        tier=max((start for start, _ in model.tiers if start < forecast.tokens), default=0),
+    )
+
+
+def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) -> tuple[Planned | None, Decision]:
+    thread, settings, components = situation.thread, config.sweep, config.components
+    method = _method(situation, config)
+    if method not in ("rewrite", "steer"):
+        return None, Decision(method)
+    if situation.aside and not too_long:
+        return None, Decision("side_request")
+    forecast = situation.forecast()
+    planner = _planner(situation, config, forecast, cached, too_long)
+    if planner is None:
+        return None, Decision("no_prices")
+    thread.update_index()  # a little on every turn, so that no sweep waits for all of it
+    cold = not forecast.rewritten(0)
+    if thread.turn <= settings.keep_turns:
+        return None, Decision("too_young")
+    if not (cold or planner.pressed) and thread.turn % WARM_EVERY:
+        return None, Decision("not_due")
+    found = gather(thread, situation.active, settings, components.coref, components.mask, planner.pressed)
+    if method == "rewrite":
+        chosen, decision = planner.pick(rewrite.options(found, settings))
+        young = (item.call_position for item in thread.items.values() if item.turn > thread.turn - settings.keep_turns)
+        anchor = next(young, thread.last_reply) - 1
+        planned = rewrite.apply(thread, chosen, anchor, situation.markers) if chosen else None
+        return planned, decision if planned or not chosen else Decision("not_smaller")
+    newest = range(thread.last_reply + 1, len(thread.steps))
+    note_at = max((at for at in newest if thread.steps[at].message.role == "user"), default=None)
+    if note_at is None:
+        return None, Decision("no_new_message")
+    scope = steer.scope(thread, found, settings, cold)
+    chosen, decision = planner.frontier(steer.options(thread, found, scope, settings))
+    return steer.apply(thread, chosen, scope, note_at) if chosen else None, decision
+
+
+def sweepable(situation: Situation, config: Config) -> int:
+    """Roughly the characters that a sweep would take if the cache went cold now."""
+    thread, settings = situation.thread, config.sweep
+    if situation.active.isdisjoint(COMPONENTS) or _method(situation, config) not in ("rewrite", "steer"):
+        return 0
+    horizon = thread.turn - settings.keep_turns
+    return sum(i.chars for i in thread.items.values() if i.turn <= horizon and i.chars >= settings.min_chars) // 2
