@@ -151,6 +151,11 @@ class Engine:
             breakpoints.lengthen(situation, self.config, plan, expected, lambda: self._long_usd(inbound.tenant, now))
         turn = departure.build(inbound, situation, plan, replaces, self.config)
 
+        if batch.originals:
+            situation.meter.detail["edits"] = [
+                {"component": o.component, "id": o.id, "before_chars": len(o.text), "after_chars": len(o.shown)}
+                for o in batch.originals
+            ]
         if commit and batch.rows:
             batch.thread = thread.terms.thread or history.keys[0].hex()[:16]
             batch.conversation = thread.terms.conversation or batch.thread

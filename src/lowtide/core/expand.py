@@ -48,7 +48,8 @@ def fetch(call: Call, store: Store, tenant: str, conversation: str, settings: Se
         if not id:
             if not search:
                 return refuse("Give an id from a marker, or a text to search for.")
-            return _search(call, store.originals(tenant, conversation), search) or refuse("Nothing hidden holds that.")
+            hidden = (original for original in store.originals(tenant, conversation) if original.hidden)
+            return _search(call, hidden, search) or refuse("Nothing hidden holds that.")
         original = store.original(tenant, id) if re.fullmatch("[0-9a-f]+", id) else None
     except StoreDown:
         return refuse("Hidden text cannot be reached just now; run the original tool again.")

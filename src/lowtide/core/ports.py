@@ -28,6 +28,10 @@ class Original(Struct, frozen=True):
     component: str
     label: str = ""
     blocks: bytes | None = None
+    shown: str = ""
+    """What stands in its place."""
+    hidden: bool = True
+    """False if nothing was lost, and it is kept only to show the edit."""
 
 
 class Line(Struct, kw_only=True):

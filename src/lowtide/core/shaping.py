@@ -49,8 +49,8 @@ def arrive(
             texts[slot] = shaped.text
             saved += shaped.saved.items()
             leans_on += shaped.leans_on
-            if shaped.lossy:
-                component = max(shaped.saved, key=shaped.saved.__getitem__)
-                originals.append(Original(id, output.text, component, brief(call) if call else "output"))
+            component, label = max(shaped.saved, key=shaped.saved.__getitem__), brief(call) if call else "output"
+            id = id if shaped.lossy else original_id(f"{id} lossless")
+            originals.append(Original(id, output.text, component, label, None, shaped.text, shaped.lossy))
     edit = None if not texts else Edit(texts=texts) if as_text else Edit(outputs=texts)
     return Arrival(edit, tuple(saved), tuple(leans_on)), originals

@@ -36,7 +36,7 @@ class SqlStore:
         # SQLite has one writer, and makes the others sleep and retry. Queueing here is quicker.
         self._one_writer: AbstractContextManager[Any] = threading.Lock() if engine.name == "sqlite" else nullcontext()
         insert = sqlite.insert
-        row, thread, total = insert(journal), insert(threads), insert(totals)
+        row, original, thread, total = insert(journal), insert(originals), insert(threads), insert(totals)
         self._put_row = {
             "fail": row,
             "keep": row.on_conflict_do_nothing(),
@@ -45,7 +45,9 @@ class SqlStore:
                 set_={"value": row.excluded.value, "conversation": row.excluded.conversation},
             ),
         }
-        self._put_original = insert(originals).on_conflict_do_nothing()
+        self._put_original = original.on_conflict_do_update(  # the same text, now hidden by another component
+            index_elements=originals.primary_key, set_={"at": original.excluded.at, "value": original.excluded.value}
+        )
         self._put_line = ledger.insert().inline()
         self._put_thread = thread.on_conflict_do_update(
             index_elements=threads.primary_key,
@@ -90,7 +92,7 @@ class SqlStore:
             rows[row.on_conflict].append({**owner, "key": row.key, "slot": row.slot, "value": row.value})
         stored = [
             {**owner, "id": o.id, "at": batch.now, "value": zstd.compress(msgspec.msgpack.encode(o), level=1)}
-            for o in batch.originals
+            for o in {o.id: o for o in batch.originals}.values()
         ]
         with self.writing() as connection:
             if rows:

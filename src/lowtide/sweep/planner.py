@@ -88,7 +88,9 @@ class Planner(Struct, frozen=True, kw_only=True):
         saved = round(sum(option.saved_chars for option in chosen) / forecast.ratio)
         unreadable = forecast.rewritten(start)
         rewritten = max(0, unreadable - saved)
-        if saved < self.min_batch_frac * forecast.tokens or saved <= 0:
+        if saved <= 0:
+            reason = "still_needed"
+        elif saved < self.min_batch_frac * forecast.tokens:
             reason = "small_batch"
         elif self.pressed or forecast.tokens - saved < 0.9 * self.tier:
             reason = "pressure"

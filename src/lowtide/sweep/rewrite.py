@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from lowtide.core.markers import Markers, marker
 from lowtide.core.ports import Original
 from lowtide.core.records import Drop, Sweep
@@ -47,5 +49,5 @@ def apply(
         if size < item.chars:
             edits[item.position] = edits.get(item.position, Edit()) | edit
             drops.append(Drop(item.call.id, item.side, candidate.component, left, item.chars - size))
-            originals.append(stored)
+            originals.append(replace(stored, shown=text))
     return (Sweep(min(edits), anchor, tuple(drops), edits), originals) if drops else None

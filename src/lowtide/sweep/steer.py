@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lowtide.core.markers import EXPAND_TOOL
 from lowtide.core.ports import Original
@@ -109,7 +110,7 @@ def apply(thread: Thread, chosen: Sequence[Option], scope: Scope, note_at: int) 
         freed = item.chars - PLACEHOLDER_CHARS * bool(item.output)
         carried = len(entry) + 1 + len(NOTE) * (not drops)
         drops.append(Drop(item.call.id, item.side, candidate.component or fallback, kept, freed, carried))
-        originals.append(stored)
+        originals.append(replace(stored, shown=kept))
     last = candidates[-1].item
     note = Edit(note=NOTE.format(tool=EXPAND_TOOL, entries="\n".join(entries)))
     start = min(candidate.item.position for candidate in candidates)
