@@ -74,7 +74,7 @@ class Bill(Struct, frozen=True):
 
 def _answer(step: Step, prompt: Prompt) -> Reply:
     if step.needs not in prompt.text and prompt.results[-1][0] != EXPAND_TOOL:
-        return [Use(EXPAND_TOOL, {"search": step.needs[: len("02:37:")]})]
+        return [Use(EXPAND_TOOL, {"search": step.needs})]
     return step.reply
 
 

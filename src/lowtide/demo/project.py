@@ -77,7 +77,7 @@ def path(module: str) -> str:
     return f"{ROOT}/freight/{module}.py"
 
 
-def log(module: str) -> str:
+def _log(module: str) -> str:
     pick = random.Random(module)
     return "\n".join(
         f"02:{at:02}:{pick.randrange(60):02} {pick.choice(('INFO', 'INFO', 'WARN'))} "
@@ -115,7 +115,7 @@ class Project:
             case "Edit":
                 return self._edit(input["file_path"], input["old_string"], input["new_string"])
         program, *_, last = input["command"].split()
-        return self._test(last) if program == "pytest" else log(next(module for module in MODULES if module in last))
+        return self._test(last) if program == "pytest" else _log(next(module for module in MODULES if module in last))
 
     def _edit(self, file: str, old: str, new: str) -> str:
         first = max(0, self.files[file].count("\n", 0, self.files[file].index(old)) - 3)

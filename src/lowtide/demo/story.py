@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from lowtide.demo.project import MODULES, ROOT, VERBS, log, path
+from lowtide.demo.project import MODULES, ROOT, VERBS, path
 from lowtide.simulator import Say, Use
 
 MINUTE, HOUR = 60, 3600
@@ -91,13 +91,12 @@ def _work(task: Task, number: int) -> Iterator[Step]:
     yield Step((Say(f"Done: {' and '.join(task.modules[:2])} now go through {helper}.apply. All pass."),), after=70)
 
 
-_OLD_LINE = log("rates").splitlines()[37]
 STEPS = (
     *(step for number, task in enumerate(TASKS) for step in _work(task, number)),
     Step(
-        (Say(f"This morning's log had: {_OLD_LINE}"),),
-        "Before I go: what did the rates log that you read this morning say at 02:37?",
+        (Say("It multiplies them by SPREAD_FACTOR, which is set at the top of currency.py. I did not change it."),),
+        "Before I go: in the currency code that you read this morning, what is applied to spreads?",
         2 * MINUTE,
-        needs=_OLD_LINE,
+        needs="SPREAD_FACTOR = ",
     ),
 )
