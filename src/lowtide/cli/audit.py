@@ -1,5 +1,90 @@
-"""`lowtide audit`."""
+"""`lowtide audit`: what lowtide would have done to the bill for conversations already had."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lowtide.cli.options import AsJson, ConfigFile
+from lowtide.errors import UserError
+
+if TYPE_CHECKING:
+    from lowtide.config import Config
+    from lowtide.evaluate.audit.runner import Findings, Options
 
 
-def audit() -> None:
-    raise NotImplementedError
+def audit(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH...]", help="Log files or folders. Default: Claude Code's and Codex's logs."),
+    ] = None,
+    as_json: AsJson = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report as one HTML file.")] = None,
+    coref: Annotated[bool, typer.Option("--coref", help="Also score the co-reference index.")] = False,
+    model: Annotated[str | None, typer.Option(help="Price every log as this model, and not as its own.")] = None,
+    preset: Annotated[
+        list[str] | None, typer.Option(help="Replay only this preset; repeat it for more. Default: all.")
+    ] = None,
+    config: ConfigFile = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Processes to use. Default: one for each core.")] = None,
+) -> None:
+    """Replay your agent's logs, and see what lowtide would have saved. Needs no key and sends nothing."""
+    import msgspec
+
+    from lowtide.evaluate import logs
+    from lowtide.evaluate.audit import render, report, runner, script
+
+    options = runner.Options(_configs(config, preset), model, coref)
+    if model is not None and not script.priced(model, options.config).tiers:
+        raise UserError(f"no prices are known for the model {model!r}; give them under `models` in the config")
+    if html and (html.is_dir() or not html.parent.is_dir()):
+        raise UserError(f"cannot write {html}: {'it is a folder' if html.is_dir() else 'its folder does not exist'}")
+    files = logs.find(paths) if paths else logs.default_paths()
+    if not files:
+        places = ", ".join(map(str, paths)) if paths else "Claude Code's or Codex's folders; name a PATH"
+        raise UserError(f"found no logs in {places}")
+    findings = _run(files, options, jobs or runner.cores())
+    skipped = [render.printable(f"{path}: {reason}") for path, reason in findings.skipped.items()]
+    if not findings.results and len(skipped) == len(files) == 1:
+        raise UserError(skipped[0])
+    for line in skipped:
+        typer.echo(f"lowtide: skipped {line}", err=True)
+    if not findings.results:
+        raise UserError("none of the files holds a conversation")
+    built = report.build(findings, options)
+    if as_json:
+        typer.echo(msgspec.json.format(msgspec.json.encode(built)).decode())
+    else:
+        render.show(built)
+    if html:
+        try:
+            html.write_text(render.page(built), encoding="utf-8")
+        except OSError as error:
+            raise UserError(f"cannot write {html}: {error.strerror}") from None
+
+
+def _configs(file: Path | None, presets: list[str] | None) -> dict[str, "Config"]:
+    """What the user would run comes first. A replay always acts, whatever the mode."""
+    from lowtide.config import PRESETS, load
+
+    own = load(file, mode="act")
+    first = {} if presets else {own.preset if own.pipeline is None else "pipeline": own}
+    names = presets or [name for name, components in PRESETS.items() if components and name not in first]
+    return first | {name: load(file, preset=name, mode="act") for name in names}
+
+
+def _run(files: list[Path], options: "Options", workers: int) -> "Findings":
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from lowtide.evaluate.audit import runner
+
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Reading files", total=len(files))
+
+        def advance(stage: str, done: int, total: int) -> None:
+            bar.update(task, description=stage, completed=done, total=total)
+
+        return runner.run(files, options, workers, advance)

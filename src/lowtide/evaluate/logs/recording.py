@@ -53,6 +53,10 @@ class Recording(Struct, frozen=True):
     turns: list[Turn]
     inherited: int = 0
     """How many leading turns another recording already holds (after a rewind or a fork): history, not to be billed."""
+    started: float | None = None
+    """When the first reply was logged, on the log's own clock."""
+    family: str = ""
+    """The kind of agent, if the log says more about that than its format does."""
 
 
 class Exchange(Struct):
@@ -73,6 +77,7 @@ class Draft:
         self.exchanges: list[Exchange] = []
         self.pending: list[Json] = []
         self.inherited = 0
+        self.family = ""
         self.replying = False
         """Whether more of the model's output belongs to the latest reply."""
 
@@ -125,11 +130,12 @@ class Draft:
             messages.append(_message("assistant", reply))
         models = Counter(exchange.model for exchange in self.exchanges if exchange.model)
         model = models.most_common(1)[0][0] if models else self.model
-        return Recording(id, format, model, self.system or None, self.tools, messages, self._turns(), self.inherited)
+        started = next((exchange.at for exchange in self.exchanges if exchange.at is not None), None)
+        system, turns = self.system or None, self._turns(started or 0.0)
+        return Recording(id, format, model, system, self.tools, messages, turns, self.inherited, started, self.family)
 
-    def _turns(self) -> list[Turn]:
-        start = latest = next((exchange.at for exchange in self.exchanges if exchange.at is not None), 0.0)
-        turns = []
+    def _turns(self, start: float) -> list[Turn]:
+        latest, turns = start, []
         for exchange in self.exchanges:
             turn = Turn(usage=exchange.usage)
             if exchange.at is not None:

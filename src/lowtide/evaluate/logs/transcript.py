@@ -17,7 +17,7 @@ def claims(record: Json) -> bool:
 def read(records: Iterable[Json]) -> Iterator[Draft]:
     for transcript in filter(claims, records):
         draft = Draft(shapes.text(transcript.get("system")), shapes.tools(transcript.get("tools")))
-        draft.model = transcript.get("model")
+        draft.model, draft.family = transcript.get("model"), shapes.text(transcript.get("family"))
         turns = iter(msgspec.convert(transcript["turns"] or [], list[Turn], strict=False))
         for message in transcript["messages"]:
             if message["role"] == "assistant":

@@ -1,0 +1,83 @@
+"""What a recorded reply must have read somewhere. It is found by substring search, and never by the index."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from lowtide.core.conversation import Call, Message, Output, Stamp, strings
+from lowtide.evaluate.logs import Recording
+from lowtide.sweep.coref import Key
+
+TOKEN = re.compile(r"\w{5,}", re.ASCII)
+FILE_NAME = re.compile(r"/([\w-]+\.[a-z]{1,4})\b", re.ASCII)
+DISTINCTIVE = re.compile(r"[\d_]|[a-z][A-Z]|[A-Z]{2}[a-z]")
+MIN_QUOTE = 20
+
+
+class Need(Struct, frozen=True):
+    """A text that a reply uses, and the newest tool input or output that held it."""
+
+    text: bytes
+    holder: Key
+    whole: str
+
+
+def messages(recording: Recording) -> Iterator[Message]:
+    for entry in recording.messages:
+        blocks = entry["content"]
+        yield Message(
+            entry["role"],
+            Stamp(b""),
+            texts=tuple(b["text"] for b in blocks if b["type"] == "text"),
+            calls=tuple(Call(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"),
+            outputs=tuple(
+                Output(b["tool_use_id"], b["content"], b.get("is_error", False))
+                for b in blocks
+                if b["type"] == "tool_result"
+            ),
+        )
+
+
+def items(message: Message) -> dict[Key, str]:
+    """The parts of a message that can be hidden."""
+    inputs: dict[Key, str] = {(call.id, "input"): strings(call.input) for call in message.calls}
+    return inputs | {(output.call_id, "output"): output.text for output in message.outputs}
+
+
+def _quoted(call: Call) -> list[str]:
+    lines = strings([call.input.get("old_string"), call.input.get("old_str")]).split("\n")
+    if "*** Update File" in (patch := strings(call.input)):
+        lines += [line[1:] for line in patch.split("\n") if line.startswith((" ", "-"))]
+    return [line for line in map(str.strip, lines) if len(line) >= MIN_QUOTE]
+
+
+def wanted(reply: Message) -> dict[str, bool]:
+    """The names and lines in a reply, each with whether it is a line that an edit quotes."""
+    text = "\n".join([*reply.texts, *(strings(call.input) for call in reply.calls)])
+    names = [*filter(DISTINCTIVE.search, dict.fromkeys(TOKEN.findall(text))), *FILE_NAME.findall(text)]
+    return dict.fromkeys(names, False) | {line: True for call in reply.calls for line in _quoted(call)}
+
+
+class Needs:
+    """Follows a history as it was recorded."""
+
+    def __init__(self) -> None:
+        self._text = bytearray()
+        self._starts: list[int] = []
+        self._items: list[tuple[Key, str]] = []
+        self._said: set[str] = set()
+
+    def add(self, message: Message) -> list[Need]:
+        """Returns what `message`, if it is a reply, takes from earlier tool inputs and outputs."""
+        found = []
+        for name in wanted(message) if message.role == "assistant" else ():
+            if name not in self._said and (at := self._text.rfind(text := name.encode())) >= 0:
+                found.append(Need(text, *self._items[bisect_right(self._starts, at) - 1]))
+        self._said.update(TOKEN.findall("\n".join(message.texts)))
+        for key, whole in items(message).items():
+            self._starts.append(len(self._text))
+            self._items.append((key, whole))
+            self._text += whole.encode() + b"\n"
+        return found

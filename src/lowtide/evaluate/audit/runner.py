@@ -1,0 +1,140 @@
+"""Shares the logs out among the cores. Each conversation is played alone, so their number changes no result."""
+
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lowtide.config import Config
+from lowtide.dialects.base import Usage
+from lowtide.dialects.wire import dumps
+from lowtide.economics.models import Model
+from lowtide.evaluate import logs
+from lowtide.evaluate.audit import heldout, needs, replay, script, survey
+
+Progress = Callable[[str, int, int], None]
+"""Told a stage, how much of it is done, and out of how much."""
+
+
+class Options(Struct, frozen=True):
+    configs: dict[str, Config]
+    """By name. The first leads the report."""
+    model: str | None = None
+    coref: bool = False
+
+    @property
+    def config(self) -> Config:
+        return next(iter(self.configs.values()))
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    tokens: int
+    called: bool
+
+
+class Result(Struct, kw_only=True):
+    """One conversation. It has bills only if its model has prices."""
+
+    id: str
+    family: str
+    model: str
+    turns: int
+    direct: replay.Bill | None = None
+    bills: dict[str, replay.Bill] = {}
+    logged_usd: float | None = None
+    """The price of the usage in the log, if every turn has some."""
+    tools: list[Tool] = []
+    held_out: list[heldout.Score] = []
+
+
+class Findings(Struct):
+    results: list[Result] = []
+    skipped: dict[str, str] = {}
+    """Why each file that was left out could not be read."""
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run(files: Sequence[Path], options: Options, workers: int, progress: Progress) -> Findings:
+    findings, outlines = Findings(), []
+    with _mapper(min(workers, len(files))) as each:
+        for done, (path, found) in enumerate(zip(files, each(survey.outline, files), strict=True), 1):
+            if isinstance(found, str):
+                findings.skipped[str(path)] = found
+            else:
+                outlines.append((path, found))
+            progress("Reading files", done, len(files))
+        jobs, done = sorted(survey.plan(outlines), key=lambda job: -job.turns), 0  # so that all end together
+        total = sum(job.turns for job in jobs)
+        for job, results in zip(jobs, each(partial(_play, options), jobs), strict=True):
+            if isinstance(results, str):
+                findings.skipped[str(job.path)] = results
+            else:
+                findings.results += results
+            progress("Replaying turns", done := done + job.turns, total)
+    return findings
+
+
+@contextmanager
+def _mapper(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    if workers <= 1:
+        yield map
+        return
+    # The progress bar has a thread, which a fork would not survive. Ctrl-C is for the parent to handle.
+    pool = ProcessPoolExecutor(workers, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _play(options: Options, job: survey.Job) -> list[Result] | str:
+    try:
+        recordings = logs.read(job.path)
+    except logs.Unreadable as error:
+        return str(error)
+    results = []
+    for part in job.parts:
+        if part.index >= len(recordings) or len(recordings[part.index].turns) < part.turns:
+            return "it changed while it was being read"
+        results.append(_result(replace(recordings[part.index], inherited=part.inherited), part.lessons, options))
+    return results
+
+
+def _result(recording: logs.Recording, lessons: dict[str, float], options: Options) -> Result:
+    model = script.priced(options.model or recording.model or "unnamed", options.config)
+    turns = recording.turns[recording.inherited :]
+    result = Result(id=recording.id, family=recording.family or recording.format, model=model.name, turns=len(turns))
+    if options.coref and not recording.inherited:
+        result.held_out = list(heldout.Future(needs.messages(recording)).scores(options.config.components.coref))
+    if model.tiers:
+        played = script.prepare(recording, model, own=not options.model)
+        result.direct = replay.direct(played)
+        result.bills = {name: replay.Replay(played, config, lessons).run() for name, config in options.configs.items()}
+        result.logged_usd = None if options.model else _logged_usd(turns, model)
+        called = {block.get("name") for message in recording.messages for block in message["content"]}
+        result.tools = [
+            Tool(tool["name"], script.tokens(dumps(tool).decode(), played.ratio), tool["name"] in called)
+            for tool in recording.tools or ()
+        ]
+    return result
+
+
+def _logged_usd(turns: Sequence[logs.Turn], model: Model) -> float | None:
+    usages = [
+        Usage(u.input, u.cache_read, u.cache_write - u.cache_write_1h, u.cache_write_1h, u.output)
+        for turn in turns
+        if (u := turn.usage)
+    ]
+    return sum(model.cost(usage) or 0.0 for usage in usages) if len(usages) == len(turns) else None
