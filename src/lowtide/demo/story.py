@@ -94,9 +94,9 @@ def _work(task: Task, number: int) -> Iterator[Step]:
 STEPS = (
     *(step for number, task in enumerate(TASKS) for step in _work(task, number)),
     Step(
-        (Say("It multiplies them by SPREAD_FACTOR, which is set at the top of currency.py. I did not change it."),),
-        "Before I go: in the currency code that you read this morning, what is applied to spreads?",
+        (Say("Yes. price_spread skips voided entries, and I did not change it."),),
+        "Before I go: in the currency code that you read this morning, does a spread's total skip voided entries?",
         2 * MINUTE,
-        needs="SPREAD_FACTOR = ",
+        needs="entries of one spread",
     ),
 )
