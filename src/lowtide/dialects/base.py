@@ -33,12 +33,16 @@ class Request(Struct, frozen=True, kw_only=True):
     headers: Headers
     fields: Fields
     entries: Sequence[Entry]
+    preamble: Sequence[Entry] = ()
+    """The elements in front of `entries` that hold tools and instructions. They count as the head."""
     head: Head
     head_chars: int = 0
     head_marks: tuple[int, ...] = ()
     """The lifetime of each cache breakpoint before the history."""
     auto_mark: int = 0
     """The lifetime of a breakpoint that the provider is asked to put at the end, or 0."""
+    fixed_lifetime: bool = False
+    """This API has no long cache lifetime, whatever the model."""
     system: str = ""
     """The last block of the system prompt, where the dialect can split it."""
     has_tools: bool = False
@@ -57,6 +61,8 @@ class Request(Struct, frozen=True, kw_only=True):
     aside: bool = False
     """The client says that nothing will extend it: a compaction, a title."""
     subscription: bool = False
+    hide_usage: bool = False
+    """The client has not asked for usage in its stream, and `body` does."""
     refusal: bytes | None = None
     """The body of a 400 that makes this client send its whole history instead."""
 

@@ -47,7 +47,7 @@ class Rules(Struct, frozen=True, kw_only=True):
 
 
 _CLAUDE = Rules(long_cache_seconds=3600)
-_GPT = Rules(cache_seconds=1800, implicit=True)
+_GPT = Rules(cache_seconds=1800, long_cache_seconds=43200, implicit=True)
 _OLD_GPT = Rules(bound=False, implicit=True, any_prefix=True, breakpoints=0)
 _END = r"(?![-.]?\d{1,2}\b)"  # no further version number; a date may follow
 
@@ -63,6 +63,8 @@ RULES = {
     r"gpt-([345]|oss)|\bo[134]\b": _OLD_GPT,
     r"gpt-": _GPT,
 }
+MAX_INPUT = {1_050_000: 922_000, 400_000: 272_000}
+"""OpenAI's listed windows, and what is left of each for the prompt."""
 UNKNOWN = {"anthropic": _CLAUDE, "openai": replace(_OLD_GPT, bound=True)}
 
 
@@ -113,13 +115,18 @@ _PRICE_NAMES = {
 
 
 @lru_cache(maxsize=256)
+def rules_of(name: str, provider: str) -> Rules:
+    rules = next((rules for pattern, rules in RULES.items() if re.search(pattern, name)), UNKNOWN[provider])
+    if rules.implicit != (provider == "openai"):  # behind another provider's API, its cache is anybody's guess
+        return replace(UNKNOWN[provider], bound=rules.bound)
+    return rules
+
+
+@lru_cache(maxsize=256)
 def resolve(name: str, provider: str, given: ModelSettings | None = None) -> Model:
     """The model called `name` on `provider`'s API, with what the user has `given` laid over the tables."""
     own = {key: value for key, value in asdict(given or ModelSettings()).items() if value is not None}
-    rules = next((rules for pattern, rules in RULES.items() if re.search(pattern, name)), UNKNOWN[provider])
-    if rules.implicit != (provider == "openai"):  # behind another provider's API, its cache is anybody's guess
-        rules = replace(UNKNOWN[provider], bound=rules.bound)
-    rules = replace(rules, **{key: own[key] for key in Rules.__struct_fields__ if key in own})
+    rules = replace(rules_of(name, provider), **{key: own[key] for key in Rules.__struct_fields__ if key in own})
     listed, window = _listed(name, provider)
     prices = listed | {key: own[key] for key in _PRICE_NAMES if key in own}
     if not {"input", "output"} <= prices.keys():
@@ -132,11 +139,13 @@ def _listed(name: str, provider: str) -> tuple[dict[str, Any], int | None]:
     from genai_prices import Usage, calc_price  # slow to import
 
     try:
-        found = calc_price(Usage(input_tokens=1), name, provider_id=provider)
+        found = calc_price(Usage(input_tokens=1), name.removeprefix(f"{provider}/"), provider_id=provider)
     except LookupError:
         return {}, None
     prices = {ours: vars(found.model_price).get(theirs) for ours, theirs in _PRICE_NAMES.items()}
-    return {key: price for key, price in prices.items() if price is not None}, found.model.context_window
+    window = found.model.context_window
+    window = MAX_INPUT.get(window, window) if window and provider == "openai" else window
+    return {key: price for key, price in prices.items() if price is not None}, window
 
 
 def _rates(prices: dict[str, Any], start: int) -> Rates:

@@ -1,0 +1,49 @@
+"""OpenAI's Responses and Chat Completions APIs, and the servers that imitate them."""
+
+from typing import Literal
+
+from lowtide.dialects.base import Splicer
+from lowtide.dialects.openai import chat, chat_reply, content, errors, items, responses, responses_reply
+
+
+class _OpenAI:
+    provider: Literal["anthropic", "openai"] = "openai"
+    can_clear = False
+
+    refusal = staticmethod(errors.refusal)
+    error = staticmethod(errors.error)
+    retime = staticmethod(content.retime)
+    spoken = staticmethod(content.spoken)
+    join = staticmethod(content.join)
+
+
+class Responses(_OpenAI):
+    name = "openai_responses"
+
+    parse = staticmethod(responses.parse)
+    render = staticmethod(responses.render)
+    ping = staticmethod(responses.ping)
+    read = staticmethod(items.read)
+    edit = staticmethod(items.edit)
+    mark = staticmethod(items.mark)
+    strip_reasoning = staticmethod(items.strip_reasoning)
+    answers = staticmethod(items.answers)
+
+    def splicer(self, streamed: bool, expand: bool, hide_usage: bool = False) -> Splicer:
+        return responses_reply.StreamSplicer(expand) if streamed else responses_reply.WholeSplicer(expand)
+
+
+class Chat(_OpenAI):
+    name = "openai_chat"
+
+    parse = staticmethod(chat.parse)
+    render = staticmethod(chat.render)
+    ping = staticmethod(chat.ping)
+    read = staticmethod(chat.read)
+    edit = staticmethod(chat.edit)
+    mark = staticmethod(chat.mark)
+    strip_reasoning = staticmethod(chat.strip_reasoning)
+    answers = staticmethod(chat.answers)
+
+    def splicer(self, streamed: bool, expand: bool, hide_usage: bool = False) -> Splicer:
+        return chat_reply.StreamSplicer(expand, hide_usage) if streamed else chat_reply.WholeSplicer(expand)

@@ -1,0 +1,108 @@
+"""Reads and writes a Chat Completions request. Each message is an entry."""
+
+from collections.abc import Sequence
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from lowtide.core.conversation import Call, Message, strings
+from lowtide.dialects.base import Answer, Dressing, Edit, Entry, Headers, Request, Wire
+from lowtide.dialects.openai import content
+from lowtide.dialects.openai import request as shared
+from lowtide.dialects.openai.content import ROLES, Json, Reading, as_entry, elements, readable
+from lowtide.dialects.wire import Fields, array, dumps, field, loads, raw, unmask
+
+EXPAND = raw({"type": "function", "function": shared.EXPAND})
+SIGNED = ("reasoning_details", "thinking_blocks")
+"""Where OpenRouter and LiteLLM put another provider's reasoning."""
+PLAIN = ("reasoning_content", "reasoning")
+OPENING = 8
+"""The most leading messages that are looked at for instructions."""
+
+
+def parse(body: bytes, headers: Headers) -> Request:
+    with readable("a Chat Completions request"):
+        fields = loads(body, Fields)
+        messages = loads(fields["messages"], list[Raw])
+        start = shared.opening([loads(message, shared.Kind) for message in messages[:OPENING]])
+        options = field(fields, "stream_options", Json, {})
+        if hide_usage := field(fields, "stream", bool, False) and not options.get("include_usage"):
+            fields["stream_options"] = raw(options | {"include_usage": True})
+            body = unmask(dumps(fields))
+        request = shared.describe(body, headers, fields, messages[:start], messages[start:])
+        may_call = request.may_call and field(fields, "n", int, 1) == 1
+        return replace(request, may_call=may_call, hide_usage=hide_usage, fixed_lifetime=True)
+
+
+def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
+    fields = {**request.fields, "messages": array([*request.preamble, *entries])}
+    if dressing.expand:  # first, because clients append to the list
+        fields["tools"] = array([EXPAND, *field(fields, "tools", list[Raw], [])])
+    return Wire(unmask(dumps(fields)), request.headers)
+
+
+def ping(wire: Wire) -> Wire | None:
+    """Chat has no request that is sure to produce no output."""
+    return None
+
+
+def _arguments(call: Json) -> tuple[Json, str]:
+    """What holds a call's name and arguments, and the field of the arguments."""
+    return (call["custom"], "input") if call.get("custom") else (call["function"], "arguments")
+
+
+def as_call(call: Json) -> Call:
+    holder, name = _arguments(call)
+    return content.as_call(call.get("id") or "", holder["name"], holder.get(name), name == "input")
+
+
+def _signatures(message: Json) -> list[str]:
+    blocks = (block for name in SIGNED for block in message.get(name) or ())
+    return [signature for block in blocks if (signature := block.get("signature") or block.get("data"))]
+
+
+def read(entry: Entry) -> Message:
+    with readable("a Chat message"):
+        messages, reading = elements(entry), Reading()
+        for message in messages:
+            if message["role"] == "tool":
+                reading.output(message["tool_call_id"], message["content"])
+                continue
+            reading.content(message.get("content"))
+            for call in message.get("tool_calls") or ():
+                reading.call(as_call(call))
+            reading.signatures += _signatures(message)
+            reading.chars += max(len(strings(message.get(name))) for name in PLAIN)
+        return reading.message(ROLES.get(messages[0]["role"], "user"))
+
+
+def edit(entry: Entry, edit: Edit) -> bytes:
+    messages = elements(entry)
+    results = [message for message in messages if message["role"] == "tool"]
+    for at, text in edit.outputs.items():
+        results[at]["content"] = content.with_text(results[at]["content"], text, "text")
+    for at, input in edit.inputs.items():
+        holder, name = _arguments(messages[0]["tool_calls"][at])
+        holder[name] = content.as_arguments(input, name == "input")
+    return content.finish_edit(messages, edit)
+
+
+def mark(entry: Entry, seconds: int) -> bytes | None:
+    return content.marked(elements(entry), "content", "text")
+
+
+def strip_reasoning(entry: Entry) -> bytes:
+    """Only what is signed: the plain reasoning of a local server binds nothing, and is in its cache."""
+    messages = elements(entry)
+    if not any(map(_signatures, messages)):
+        return bytes(entry)
+    return as_entry([{k: v for k, v in message.items() if k not in SIGNED + PLAIN} for message in messages])
+
+
+def answers(answers: Sequence[Answer]) -> bytes:
+    return as_entry(
+        [
+            {"role": "tool", "tool_call_id": a.call_id, "content": content.answer_content(a.text, a.blocks)}
+            for a in answers
+        ]
+    )

@@ -1,0 +1,173 @@
+"""What the histories of both APIs are made of: content parts, calls and outputs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from msgspec import Raw
+from xxhash import xxh3_64_hexdigest, xxh3_128_digest
+
+from lowtide.core.conversation import Call, Message, Output, Role, Stamp, strings
+from lowtide.dialects.base import Edit, Entry
+from lowtide.dialects.wire import Unreadable, array, canonical, dumps, loads
+
+Json = dict[str, Any]
+
+ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
+TEXTS = ("text", "input_text", "output_text")
+BREAKPOINT = "prompt_cache_breakpoint"
+MARKS = (BREAKPOINT, "cache_control")
+"""The second is Anthropic's, which gateways take on Chat."""
+LIFETIMES = {"30m": 1800, "12h": 43200}
+ITEM_CHARS = 16  # the framing that the provider puts around each message or call
+MEDIA_CHARS = 4000
+UNIQUE_ID = 16
+"""A shorter call id may be a mere count, which the server gives out again."""
+
+
+@contextmanager
+def readable(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, RecursionError) as error:
+        raise Unreadable(f"not {what}: {error!r}") from error
+
+
+def elements(entry: Entry) -> list[Json]:
+    return loads(array([entry]), list[Json])
+
+
+def as_entry(elements: list[Json]) -> bytes:
+    return b",".join(map(dumps, elements))
+
+
+def as_parts(content: Any, kind: str = "text") -> list[Json]:
+    return [{"type": kind, "text": content}] if isinstance(content, str) else content or []
+
+
+def unmarked(part: Json) -> Json:
+    return {name: value for name, value in part.items() if name not in MARKS and value is not None}
+
+
+def as_call(id: str, name: str, arguments: Any, free_text: bool = False) -> Call:
+    if isinstance(arguments, dict):  # some local servers do not quote them
+        return Call(id, name, arguments)
+    with suppress(Unreadable):
+        if not free_text:
+            return Call(id, name, loads((arguments or "{}").encode(), Json))
+    return Call(id, name, {"input": arguments})
+
+
+def as_arguments(input: Json, free_text: bool) -> str:
+    return strings(input) if free_text else dumps(input).decode()
+
+
+class Reading:
+    """Gathers the elements of an entry into one `Message`."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self.calls: list[Call] = []
+        self.outputs: list[Output] = []
+        self.signatures: list[str] = []
+        self.identity: list[Any] = []
+        self.chars = self.marks = 0
+
+    def content(self, content: Any) -> None:
+        self.chars += ITEM_CHARS
+        for part in as_parts(content):
+            self.marks += bool(part.get(BREAKPOINT))
+            if part["type"] in TEXTS:
+                self.texts.append(part["text"])
+                self.chars += len(part["text"])
+            elif part["type"] not in ("refusal", "thinking"):
+                self.identity.append(unmarked(part))
+                self.chars += MEDIA_CHARS
+
+    def call(self, call: Call) -> None:
+        """Clients rewrite the arguments that they echo, and even the name, so the id stands for both."""
+        self.calls.append(call)
+        self.identity.append(call.id if len(call.id) >= UNIQUE_ID else (call.id, call.name, call.input))
+        self.chars += ITEM_CHARS + len(strings(call.input))
+
+    def output(self, call_id: str, content: Any) -> None:
+        parts = as_parts(content)
+        texts = [part["text"] for part in parts if part["type"] in TEXTS]
+        blocks = canonical([unmarked(part) for part in parts]) if len(texts) < len(parts) else None
+        self.outputs.append(output := Output(call_id, "\n".join(texts), blocks=blocks))
+        self.identity.append((call_id, output.text, blocks))
+        self.marks += sum(bool(part.get(BREAKPOINT)) for part in parts)
+        self.chars += ITEM_CHARS + len(output.text) + MEDIA_CHARS * (len(parts) - len(texts))
+
+    def message(self, role: Role) -> Message:
+        # Clients trim a reply's text, and join or split its parts.
+        said = "".join("".join(self.texts).split()) if role == "assistant" else self.texts
+        reasoning = ""
+        if self.signatures:  # they may differ between a stream and its final event, so ids are trusted first
+            named = any(len(call.id) >= UNIQUE_ID for call in self.calls)
+            reasoning = "signed" if named else xxh3_64_hexdigest(dumps(self.signatures))
+        digest = xxh3_128_digest(canonical((role, said, self.identity)))
+        stamp = Stamp(digest, reasoning, (LIFETIMES["30m"],) * self.marks)
+        positions = int(not self.outputs)  # the reply stands for the one cache entry after all of its results
+        return Message(role, stamp, self.chars, positions, tuple(self.texts), tuple(self.calls), tuple(self.outputs))
+
+
+def with_text(content: Any, text: str, kind: str) -> Any:
+    """An output that says `text`, in the shape of `content`. Leading parts that it still begins with stay apart."""
+    if not isinstance(content, list):
+        return text
+    marks = {name: part[name] for part in content for name in MARKS if name in part}
+    kept = []
+    for part in content[:-1]:
+        if part["type"] not in TEXTS or not text.startswith(part["text"] + "\n"):
+            break
+        kept.append(unmarked(part))
+        text = text[len(part["text"]) + 1 :]
+    return [*kept, {"type": kind, "text": text, **marks}]
+
+
+def finish_edit(elements: list[Json], edit: Edit) -> bytes:
+    """Applies the texts and the note of `edit`, which work alike in both APIs."""
+    slots: list[tuple[Json, str]] = []
+    for message in (element for element in elements if element.get("role") in ROLES):
+        if isinstance(content := message.get("content"), str):
+            slots.append((message, "content"))
+        else:
+            slots += [(part, "text") for part in content or () if part["type"] in TEXTS]
+    for at, text in edit.texts.items():
+        holder, name = slots[at]
+        holder[name] = text
+    return as_entry(elements + [{"role": "user", "content": edit.note}] * bool(edit.note))
+
+
+def marked(elements: list[Json], name: str, kind: str) -> bytes | None:
+    """With a breakpoint on the last part of the last element's field `name`. Only input takes one."""
+    last = elements[-1]
+    if last.get("role") == "assistant" or not last.get(name) or not isinstance(last[name], str | list):
+        return None
+    last[name] = as_parts(last[name], kind)
+    last[name][-1][BREAKPOINT] = {"mode": "explicit"}
+    return as_entry(elements)
+
+
+def retime(entry: Entry, seconds: int) -> bytes:
+    """The lifetime is the request's, not the breakpoint's, so there is only ever something to remove."""
+    if seconds:
+        return bytes(entry)
+    opened = elements(entry)
+    for parts in (element.get(name) for element in opened for name in ("content", "output")):
+        for part in parts if isinstance(parts, list) else ():
+            part.pop(BREAKPOINT, None)
+    return as_entry(opened)
+
+
+def answer_content(text: str, blocks: bytes | None) -> str | Raw:
+    return Raw(blocks) if blocks else text
+
+
+def spoken(text: str) -> bytes:
+    return dumps({"role": "assistant", "content": text})
+
+
+def join(answers: bytes, entry: Entry) -> bytes:
+    return b",".join((answers, entry))

@@ -1,0 +1,41 @@
+"""Error responses, as OpenAI and the servers that imitate it word them."""
+
+import re
+from contextlib import suppress
+
+from lowtide.dialects.base import Refusal
+from lowtide.dialects.openai.content import Json
+from lowtide.dialects.wire import Unreadable, dumps, loads
+
+_PHRASES: dict[Refusal, tuple[bytes, ...]] = {
+    "too_long": (
+        rb"context_length_exceeded|exceeds the context window",  # OpenAI
+        rb"maximum context length",  # OpenAI, vLLM, OpenRouter
+        rb"longer than the maximum model length",  # vLLM
+        rb"exceeds the context length|exceeded max context length",  # Ollama
+        rb"exceed_context_size_error|exceeds the available context size",  # llama.cpp
+        rb"ContextWindowExceededError",  # LiteLLM
+        rb"prompt is too long",  # Anthropic, behind a gateway
+    ),
+    "breakpoints": (rb"prompt_cache_(breakpoint|options)",),
+}
+REFUSALS = {name: re.compile(b"|".join(phrases), re.IGNORECASE) for name, phrases in _PHRASES.items()}
+STATUSES = (400, 413, 422, 500)
+"""Local servers answer with any of these."""
+
+
+def refusal(status: int, body: bytes) -> Refusal:
+    return next((name for name, words in REFUSALS.items() if status in STATUSES and words.search(body)), "other")
+
+
+def error(status: int, message: str) -> bytes:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return dumps({"error": {"message": message, "type": kind, "param": None, "code": None}})
+
+
+def problem(body: bytes) -> Json:
+    """The error object of a response, for a stream that has already begun."""
+    with suppress(Unreadable):
+        if isinstance(found := loads(body, Json).get("error"), dict):
+            return found
+    return problem(error(502, body[:500].decode(errors="replace")))

@@ -1,0 +1,99 @@
+"""What the requests of both APIs have in common outside their histories."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from msgspec import Struct
+from xxhash import xxh3_64_hexdigest
+
+from lowtide.core import expand_tool
+from lowtide.core.conversation import strings
+from lowtide.core.markers import EXPAND_TOOL
+from lowtide.dialects.base import Entry, Head, Headers, Request
+from lowtide.dialects.openai.content import BREAKPOINT, LIFETIMES, Json, as_parts, elements, unmarked
+from lowtide.dialects.wire import Fields, canonical, field, loads
+
+EXPAND = {"name": EXPAND_TOOL, "description": expand_tool.DESCRIPTION, "parameters": expand_tool.SCHEMA}
+CHATGPT_HEADER = "chatgpt-account-id"
+CACHE_SETTINGS = ("prompt_cache_key", "service_tier", "text", "reasoning", "response_format", "reasoning_effort")
+RETAINED_SECONDS = 1800
+"""How long `prompt_cache_retention: 24h` typically holds."""
+
+
+class Kind(Struct, gc=False):
+    """As much of a history's element as tells where it belongs."""
+
+    type: str | None = None
+    role: str | None = None
+    execution: str | None = None
+
+    @property
+    def instructs(self) -> bool:
+        return self.role in ("system", "developer")
+
+
+class _Preamble(Struct, frozen=True):
+    tools: str
+    system: str
+    chars: int
+    marks: int
+    names: frozenset[str]
+
+
+def _names(tools: list[Json]) -> Iterator[str]:
+    """Of the tools that the client runs."""
+    for tool in tools:
+        yield from _names(tool.get("tools") or [])
+        if name := tool.get("name") or (tool.get(tool.get("type", "function")) or {}).get("name"):
+            yield name
+
+
+@lru_cache(maxsize=32)
+def _preamble(tools: bytes, messages: bytes) -> _Preamble:
+    opening = elements(messages)
+    declared = (loads(tools, list[Json]) if tools != b"null" else []) + [
+        tool for message in opening for tool in message.get("tools") or ()
+    ]
+    loaded = [unmarked(tool) for tool in declared if not tool.get("defer_loading")]
+    parts = [part for message in opening for part in as_parts(message.get("content"))]
+    texts = [part.get("text") for part in parts]
+    return _Preamble(
+        tools=xxh3_64_hexdigest(canonical(loaded)),
+        system=xxh3_64_hexdigest(canonical(texts)),
+        chars=len(strings([loaded, texts])),
+        marks=sum(bool(part.get(BREAKPOINT)) for part in parts),
+        names=frozenset(_names(declared)),
+    )
+
+
+def opening(kinds: Sequence[Kind]) -> int:
+    """How many elements hold only tools and instructions. A history that is nothing else has none."""
+    return next((at for at, kind in enumerate(kinds) if not kind.instructs), 0)
+
+
+def describe(
+    body: bytes, headers: Headers, fields: Fields, preamble: Sequence[Entry], entries: Sequence[Entry], cached: str = ""
+) -> Request:
+    """`cached` is any text outside `preamble` that also comes before the history."""
+    head = _preamble(bytes(fields.get("tools", b"null")), b",".join(preamble))
+    settings = [field(fields, name, object, None) for name in CACHE_SETTINGS]
+    lifetime = LIFETIMES.get(field(fields, "prompt_cache_options", Json, {}).get("ttl", ""), 0)
+    system = xxh3_64_hexdigest((head.system + cached).encode())
+    return Request(
+        body=body,
+        headers=headers,
+        fields=fields,
+        entries=entries,
+        preamble=[bytes(element) for element in preamble],  # a slice would keep the whole body alive
+        head=Head(loads(fields["model"], str), head.tools, system, xxh3_64_hexdigest(canonical(settings))),
+        head_chars=head.chars + len(cached),
+        head_marks=(lifetime or LIFETIMES["30m"],) * head.marks,
+        auto_mark=lifetime or RETAINED_SECONDS * (field(fields, "prompt_cache_retention", str, "") == "24h"),
+        has_tools=bool(head.names),
+        may_call=field(fields, "tool_choice", object, "auto") in ("auto", "required"),
+        nested=EXPAND_TOOL in head.names,
+        session=headers.get("session-id") or headers.get("x-session-id", ""),
+        subagent="x-openai-subagent" in headers or "x-parent-session-id" in headers,
+        aside='"request_kind":"compaction"' in headers.get("x-codex-turn-metadata", ""),
+        subscription=CHATGPT_HEADER in headers,
+    )

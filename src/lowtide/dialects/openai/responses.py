@@ -1,0 +1,98 @@
+"""Reads and writes everything in a Responses request but its history's items."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from lowtide.dialects.base import Dressing, Entry, Headers, Request, Wire
+from lowtide.dialects.openai import request as shared
+from lowtide.dialects.openai.content import LIFETIMES, Json, as_entry, elements, readable
+from lowtide.dialects.openai.items import from_model
+from lowtide.dialects.openai.request import Kind
+from lowtide.dialects.wire import Fields, array, dumps, field, loads, raw, unmask
+from lowtide.economics.models import rules_of
+
+EXPAND = {"type": "function", **shared.EXPAND, "strict": False}
+DEFAULT_NAMESPACE = "functions"
+TTLS = {seconds: name for name, seconds in LIFETIMES.items()}
+
+
+def parse(body: bytes, headers: Headers) -> Request:
+    with readable("a Responses request"):
+        fields = loads(body, Fields)
+        history = fields["input"]
+        if memoryview(history)[0] == ord('"'):
+            history = raw([{"role": "user", "content": history}])
+        items, kinds = loads(history, list[Raw]), loads(history, list[Kind])
+        conversation = field(fields, "conversation", object, None)
+        held = dumps(conversation).decode() if conversation else field(fields, "previous_response_id", str, "")
+        start = shared.opening(kinds)
+        rules = rules_of(loads(fields["model"], str), "openai")
+        # The models that bind their reasoning read `instructions` after the input.
+        instructions = "" if rules.bound and rules.breakpoints else field(fields, "instructions", str, "")
+        request = shared.describe(body, headers, fields, items[:start], _group(items, kinds, start), instructions)
+        # A hidden round needs a reply that comes now, and a history that names its replies as lowtide saw them.
+        can_splice = not (conversation or field(fields, "background", bool, False))
+        return replace(
+            request,
+            may_call=request.may_call and can_splice and all(kind.type != "item_reference" for kind in kinds),
+            held=held or None,
+            stored=field(fields, "store", bool, True) and not conversation,
+            self_clearing=bool(field(fields, "context_management", object, None)),
+            aside=request.aside or (bool(kinds) and kinds[-1].type == "compaction_trigger"),
+        )
+
+
+def _group(items: list[Raw], kinds: list[Kind], start: int) -> list[Entry]:
+    entries: list[Entry] = []
+    reply: list[Raw] = []
+    for item, kind in zip(items[start:], kinds[start:], strict=True):
+        if from_model(kind.type, kind.role, kind.execution):
+            reply.append(item)
+            continue
+        if reply:
+            entries.append(b",".join(reply))
+            reply = []
+        entries.append(item)
+    return [*entries, b",".join(reply)] if reply else entries
+
+
+def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
+    fields, preamble = {**request.fields}, request.preamble
+    if dressing.expand:  # first, because clients append to the list
+        if preamble and (declared := _with_expand(b",".join(preamble))):
+            preamble = [declared]
+        else:
+            fields["tools"] = array([dumps(EXPAND), *field(fields, "tools", list[Raw], [])])
+    if dressing.lifetime:
+        _set_option(fields, "ttl", TTLS[dressing.lifetime])
+    fields["input"] = array([*preamble, *entries])
+    return Wire(unmask(dumps(fields)), request.headers)
+
+
+@lru_cache(maxsize=32)
+def _with_expand(preamble: bytes) -> bytes | None:
+    """If the client declares its tools in the history, as Codex does, the expand tool goes where its own stand."""
+    items = elements(preamble)
+    tools = next((item["tools"] for item in items if item.get("type") == "additional_tools"), None)
+    if tools is None:
+        return None
+    spaces = (tool["tools"] for tool in tools if (tool["type"], tool.get("name")) == ("namespace", DEFAULT_NAMESPACE))
+    next(spaces, tools).insert(0, EXPAND)
+    return as_entry(items)
+
+
+def _set_option(fields: Fields, name: str, value: object) -> None:
+    fields["prompt_cache_options"] = raw(field(fields, "prompt_cache_options", Json, {}) | {name: value})
+
+
+def ping(wire: Wire) -> Wire | None:
+    fields = loads(wire.body, Fields)
+    if not rules_of(loads(fields["model"], str), "openai").breakpoints:  # prewarming came with breakpoints
+        return None
+    for name in ("stream", "stream_options", "background"):
+        fields.pop(name, None)
+    _set_option(fields, "prewarm", True)
+    return Wire(unmask(dumps(fields)), {**wire.headers, "accept": "application/json"})
