@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lowtide.cli.agents import AGENTS, ANY_COMMAND, Agent
+from lowtide.cli.agents import AGENTS, ANY_COMMAND, Wiring
 from lowtide.cli.options import AnthropicUpstream, ConfigFile, Mode, OpenAIUpstream, Preset, run_loop
 from lowtide.errors import UserError
 
@@ -40,14 +40,15 @@ def run(
         raise UserError(
             f"`{command[0]}` is not on PATH" + (f"; install it with `{agent.install}`" * bool(agent.install))
         )
+    wiring = agent.wire(program, command[1:])
     flags = {"anthropic_upstream": anthropic_upstream, "openai_upstream": openai_upstream}
-    for setting, variables in agent.upstreams.items():
-        flags[setting] = flags[setting] or next(filter(None, map(os.environ.get, variables)), None)
-    settings = load(config, preset=preset, mode=mode, **flags, **agent.settings)
-    raise typer.Exit(run_loop(_run(settings, agent, program, command[1:])))
+    upstreams = {setting: flag or wiring.upstreams[setting] for setting, flag in flags.items()}
+    settings = load(config, preset=preset, mode=mode, **upstreams, **agent.settings)
+    args = [arg for at, arg in enumerate(command[1:]) if at not in wiring.replaces]
+    raise typer.Exit(run_loop(_run(settings, wiring, program, args)))
 
 
-async def _run(config: "Config", agent: Agent, program: str, args: list[str]) -> int:
+async def _run(config: "Config", wiring: Wiring, program: str, args: list[str]) -> int:
     from lowtide.cli.report import receipt
     from lowtide.config import home
     from lowtide.ledger.stats import summarize
@@ -58,11 +59,11 @@ async def _run(config: "Config", agent: Agent, program: str, args: list[str]) ->
     app = create_app(config, open_store(home()))
     _log_to(home() / "lowtide.log")
     async with listening(app, "127.0.0.1", 0, drain=1) as url:
-        env = dict(os.environ) | {name: value.replace("{url}", url) for name, value in agent.env.items()}
+        env = dict(os.environ) | {name: value.replace("{url}", url) for name, value in wiring.env.items()}
         if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in env):
             exempt = env.get("no_proxy") or env.get("NO_PROXY")  # the agent's way to lowtide is through no proxy
             env["no_proxy"] = env["NO_PROXY"] = exempt if exempt == "*" else f"{exempt or 'localhost'},127.0.0.1"
-        code = await _wait_for([program, *(arg.replace("{url}", url) for arg in agent.args), *args], env)
+        code = await _wait_for([program, *(arg.replace("{url}", url) for arg in wiring.args), *args], env)
     with suppress(OSError):  # the terminal may be gone
         print(receipt(summarize(app[GATEWAY].engine.totals)), file=sys.stderr)
     return 128 - code if code < 0 else code
