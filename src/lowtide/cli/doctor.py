@@ -1,5 +1,130 @@
 """`lowtide doctor`."""
 
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-def doctor() -> None:
-    raise NotImplementedError
+import typer
+
+from lowtide.cli.agents import AGENTS, ANY_COMMAND
+from lowtide.cli.options import AnthropicUpstream, AsJson, ConfigFile, OpenAIUpstream, run_loop
+from lowtide.cli.report import dollars
+from lowtide.errors import UserError
+
+if TYPE_CHECKING:
+    from lowtide.config import Config
+    from lowtide.doctor import Finding
+    from lowtide.doctor.live import Live
+
+MODEL = "claude-sonnet-5-6"
+"""It binds its thinking, as the checks need, and is neither the dearest nor too small to follow them."""
+CREDENTIALS = {"ANTHROPIC_API_KEY": ("x-api-key", "{}"), "ANTHROPIC_AUTH_TOKEN": ("authorization", "Bearer {}")}
+
+
+class _Report:
+    def __init__(self, quiet: bool) -> None:
+        self._quiet = quiet
+        self.findings: list[Finding] = []
+
+    def add(self, finding: "Finding") -> None:
+        self.findings.append(finding)
+        if not self._quiet:  # a detail may quote a server or a program, which must not steer the terminal
+            detail = "".join(c if c.isprintable() else " " for c in finding.detail)
+            print(f"{finding.verdict.replace('fail', 'FAIL'):5} {finding.check:19} {detail}", flush=True)
+
+    def failed(self, check: str | None = None) -> bool:
+        return any(f.verdict == "fail" and check in (None, f.check) for f in self.findings)
+
+
+def doctor(
+    live: Annotated[bool, typer.Option("--live", help="Also test Anthropic's behaviour, with your key.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before --live spends money.")] = False,
+    model: Annotated[str, typer.Option(help="The model for --live.")] = MODEL,
+    wait: Annotated[bool, typer.Option(help="Wait six minutes to see that a ping renews the cache.")] = True,
+    as_json: AsJson = False,
+    anthropic_upstream: AnthropicUpstream = None,
+    openai_upstream: OpenAIUpstream = None,
+    config: ConfigFile = None,
+) -> None:
+    """Check the config, the store, the upstreams and the installed agents. Exits with 1 if a check fails."""
+    import msgspec
+
+    report = _Report(quiet=as_json)
+    flags = {"anthropic_upstream": anthropic_upstream, "openai_upstream": openai_upstream}
+    for setting, variables in ANY_COMMAND.upstreams.items():  # as `lowtide run` does: a key belongs to its base URL
+        flags[setting] = flags[setting] or next(filter(None, map(os.environ.get, variables)), None)
+    credentials = _credentials() if live else {}
+    settings = run_loop(_check_setup(report, config, flags))
+    if live and settings and not report.failed("anthropic upstream"):
+        from lowtide.doctor.live import Live
+
+        checks = Live(settings, model, credentials)
+        _consent(checks, wait, yes)
+        run_loop(_check_live(report, settings, checks, wait))
+    elif live:
+        print("The live checks need a valid config and an Anthropic upstream that answers.", file=sys.stderr)
+    if as_json:
+        print(msgspec.json.format(msgspec.json.encode(report.findings).decode()))
+    raise typer.Exit(int(report.failed()))
+
+
+def _credentials() -> dict[str, str]:
+    for variable, (header, form) in CREDENTIALS.items():
+        if key := os.environ.get(variable, "").strip():
+            if not (key.isascii() and key.isprintable()):
+                raise UserError(f"{variable} holds characters that no key has")
+            return {header: form.format(key)}
+    raise UserError(f"--live needs a key in {' or '.join(CREDENTIALS)}")
+
+
+async def _check_setup(report: _Report, file: Path | None, flags: dict[str, str | None]) -> "Config | None":
+    import asyncio
+
+    from lowtide.config import home, load
+    from lowtide.doctor import Finding, local
+    from lowtide.proxy.upstream import Upstream
+
+    agents = asyncio.gather(*(asyncio.to_thread(local.agent, *entry) for entry in AGENTS.items()))
+    try:
+        config = load(file, **flags)
+        client = Upstream(config)
+        report.add(local.settings(config, file))
+    except UserError as problem:
+        config = None
+        report.add(Finding("config", "fail", str(problem)))
+    report.add(local.store(home()))
+    upstreams = []
+    if config:
+        async with client:
+            upstreams = await asyncio.gather(*(local.upstream(config, client, name) for name in local.MODEL_LISTS))
+    for finding in (*upstreams, *await agents):
+        report.add(finding)
+    return config
+
+
+def _consent(checks: "Live", wait: bool, yes: bool) -> None:
+    from lowtide.doctor.live import REQUESTS
+
+    cost = "Its prices are unknown, so the cost is too"
+    if estimate := checks.estimate():
+        cost = f"That should cost about ${estimate.likely:.2f}, and at most ${estimate.at_most:.2f}"
+    what = f"up to {REQUESTS} made-up requests, with your key, to {checks.model.name} at {checks.url.origin()}"
+    print(f"\nThe live checks send {what}. {cost}." + " They take about six minutes." * wait, file=sys.stderr)
+    if not yes:
+        print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise UserError("nothing was sent; answer y, or give --yes")
+
+
+async def _check_live(report: _Report, config: "Config", checks: "Live", wait: bool) -> None:
+    import asyncio
+
+    from lowtide.proxy.upstream import Upstream
+
+    try:
+        async with Upstream(config) as upstream:
+            async for finding in checks.run(upstream, asyncio.sleep if wait else None):
+                report.add(finding)
+    finally:
+        print(f"{len(checks.replies)} requests were answered, and cost {dollars(checks.spent)}.", file=sys.stderr)

@@ -1,0 +1,116 @@
+"""The checks that need no key and cost nothing."""
+
+import asyncio
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from yarl import URL
+
+from lowtide.cli.agents import Agent
+from lowtide.config import Config
+from lowtide.config.files import locate
+from lowtide.core.engine import Engine
+from lowtide.dialects.base import Wire
+from lowtide.doctor import Finding
+from lowtide.errors import StoreDown, UserError
+from lowtide.gateway.ports import Unreachable
+from lowtide.proxy.guard import is_loopback
+from lowtide.proxy.upstream import Upstream
+from lowtide.store import SqlStore, open_store
+
+WAIT_SECONDS = 10
+LOW_DISK = 100_000_000
+MODEL_LISTS = {"anthropic": "v1/models", "openai": "models"}
+"""Under each upstream, a path that every provider answers, if only to ask for a key."""
+CANNOT_RUN = (126, 127)
+BYPASSES = {"claude": ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")}
+"""Variables that make an agent ignore its base URL."""
+
+
+def settings(config: Config, file: Path | None) -> Finding:
+    source = path if (path := locate(file)).exists() else f"no file at {path}"
+    try:  # components read their own files as they are built, and none touches the store then
+        Engine(config, None, time.perf_counter)  # type: ignore[arg-type]
+    except (OSError, ValueError) as problem:
+        return Finding("config", "fail", str(problem))
+    return Finding("config", "ok", f"{source}; preset {config.preset}, mode {config.mode}")
+
+
+def store(home: Path) -> Finding:
+    try:
+        opened = open_store(home)
+        try:
+            return _examine(opened)
+        finally:
+            opened.engine.dispose()
+    except (UserError, StoreDown) as problem:
+        return Finding("store", "fail", str(problem))
+
+
+def _examine(store: SqlStore) -> Finding:
+    file = Path(store.engine.url.database or "")
+    with store.reading() as connection:
+        damage = str(connection.exec_driver_sql("PRAGMA quick_check(1)").scalar())
+    if damage != "ok":
+        return Finding("store", "fail", f"{file} is damaged: {damage}")
+    store.roll_up()  # takes the write lock, even with nothing to write
+    status = file.stat()
+    if sys.platform != "win32" and status.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        return Finding("store", "fail", f"{file} holds tool outputs and is open to other users; chmod 600 it")
+    if (free := shutil.disk_usage(file.parent).free) < LOW_DISK:
+        return Finding("store", "fail", f"only {free / 1e6:.0f} MB are free beside {file}")
+    return Finding("store", "ok", f"{file}, {status.st_size / 1e6:.1f} MB")
+
+
+async def upstream(config: Config, client: Upstream, provider: str) -> Finding:
+    """Sends no key."""
+    check, base = f"{provider} upstream", URL(getattr(config, f"{provider}_upstream"))
+    if base.port == config.port and (base.host == config.host or is_loopback(base.host or "")):
+        return Finding(check, "note", f"{base} is the address of `lowtide serve`, which must not forward to itself")
+    began = time.perf_counter()
+    try:
+        async with (
+            asyncio.timeout(WAIT_SECONDS),
+            client.send("GET", base / MODEL_LISTS[provider], Wire(b"", {})) as (start, _),
+        ):
+            ms = 1000 * (time.perf_counter() - began)
+    except Unreachable as problem:
+        hint = "; if a proxy inspects TLS, set `ca_file`" * ("CERTIFICATE" in str(problem))
+        return Finding(check, "fail", f"{problem}{hint}")
+    except TimeoutError:
+        return Finding(check, "fail", f"no answer from {base} in {WAIT_SECONDS} s")
+    if start.status // 100 == 3:
+        return Finding(check, "fail", f"{base} redirects, and lowtide follows no redirect; give the final URL")
+    if start.status >= 500 or start.status == 407:
+        return Finding(check, "fail", f"{base} answers with HTTP {start.status}")
+    return Finding(check, "ok", f"{base} answers in {ms:.0f} ms")
+
+
+def agent(name: str, agent: Agent) -> Finding:
+    if not (program := shutil.which(name)):
+        return Finding(name, "note", f"not on PATH; install it with `{agent.install}`")
+    for variable in BYPASSES.get(name, ()):
+        if os.environ.get(variable, "").lower() not in ("", "0", "false"):
+            return Finding(name, "fail", f"{variable} is set, so its requests would not come through lowtide")
+    try:
+        ran = subprocess.run(
+            [program, "--version"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=WAIT_SECONDS,
+        )
+    except OSError as error:
+        return Finding(name, "fail", f"cannot run {program}: {error.strerror}")
+    except subprocess.TimeoutExpired:
+        return Finding(name, "note", f"{program} did not give its version in {WAIT_SECONDS} s")
+    if ran.returncode in CANNOT_RUN or ran.returncode < 0:
+        return Finding(name, "fail", f"cannot run {program}: {ran.stderr.strip()[:200] or ran.returncode}")
+    version = "" if ran.returncode else ran.stdout.strip().partition("\n")[0][:80]  # not all have the option
+    return Finding(name, "ok", ", ".join(filter(None, (program, version))))
