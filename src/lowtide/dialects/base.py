@@ -103,6 +103,8 @@ class Dressing(Struct, frozen=True, kw_only=True):
     """Leave out the first breakpoint before the history, to free its slot."""
     lifetime: int = 0
     """The lifetime to give every breakpoint outside the entries, or 0 to leave them."""
+    continues: str = ""
+    """The id under which the provider holds the reply that `Request.held` names, if that is another."""
     split: int = 0
     """Where to split `Request.system` into two blocks, with the breakpoint on the first; or 0."""
 

@@ -44,11 +44,15 @@ class Rules(Struct, frozen=True, kw_only=True):
     """It reads the longest common prefix, and not only what ended at a breakpoint."""
     breakpoints: int = 4
     lookback: int = 20
+    cache_step: int = 0
+    """A read may fall short of the common prefix by up to so many tokens."""
+    chars_per_token: float = 2.6
+    """Its tokenizer's, on an agent's traffic, until a thread has measured its own."""
 
 
 _CLAUDE = Rules(long_cache_seconds=3600)
-_GPT = Rules(cache_seconds=1800, long_cache_seconds=43200, implicit=True)
-_OLD_GPT = Rules(bound=False, implicit=True, any_prefix=True, breakpoints=0)
+_GPT = Rules(cache_seconds=1800, long_cache_seconds=43200, implicit=True, chars_per_token=4.0)
+_OLD_GPT = Rules(bound=False, implicit=True, any_prefix=True, breakpoints=0, cache_step=2048, chars_per_token=4.0)
 _END = r"(?![-.]?\d{1,2}\b)"  # no further version number; a date may follow
 
 # The first match holds. A model that is not known to be unbound counts as bound.

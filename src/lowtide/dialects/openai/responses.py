@@ -66,6 +66,8 @@ def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wi
             preamble = [declared]
         else:
             fields["tools"] = array([dumps(EXPAND), *field(fields, "tools", list[Raw], [])])
+    if dressing.continues:
+        fields["previous_response_id"] = raw(dressing.continues)
     if dressing.lifetime:
         _set_option(fields, "ttl", TTLS[dressing.lifetime])
     fields["input"] = array([*preamble, *entries])

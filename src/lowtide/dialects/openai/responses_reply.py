@@ -187,7 +187,9 @@ class StreamSplicer(_Splicer):
     def finish(self) -> bytes:
         last = self.last
         if last.end and (self.spliced or self.declares(self.response)):
-            return self._numbered(last.end | {"response": self.ending()})
+            # The SDK refuses a stream whose id changes, so the journal maps the first round's to the last one's.
+            first = {"id": self.opened["id"]} if "id" in self.opened else {}
+            return self._numbered(last.end | {"response": self.ending() | first})
         return last.held + last.events.rest
 
     def fail(self, body: bytes) -> bytes:
