@@ -2,125 +2,49 @@
 
     python bench/fit_need.py TRANSCRIPTS [--write]
 
-TRANSCRIPTS holds */SOURCE-ID.json.xz, each with `messages` in Anthropic's shape. What a turn needs is decided here,
+TRANSCRIPTS holds */SOURCE-ID.json.xz, each with `messages` in Anthropic's shape. What a turn needs is decided
 by substring search, and not by the index under test.
 """
 
 import argparse
-import json
-import lzma
-import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import pairwise, product
+from itertools import pairwise
 from pathlib import Path
 from time import process_time
-from typing import get_args
 
 import numpy as np
 from scipy.optimize import minimize
 
-from lowtide.core.conversation import Call, Message, Output, Stamp, strings
+from lowtide.evaluate import logs
+from lowtide.evaluate.audit.heldout import MARKER_CHARS, Future, points, with_residue
+from lowtide.evaluate.audit.needs import messages
 from lowtide.sweep import need
-from lowtide.sweep.coref import Index, Key, Kind, Settings
+from lowtide.sweep.coref import Index, Key, Settings
 from lowtide.sweep.identifiers import Shape, shape
 
-PROTECTED_TURNS, MIN_CHARS, MARKER_CHARS = 8, 400, 100
 FIT_PERIODS, TEST_PERIOD = (13, 23, 37), 25
 RIDGE = 1.0
-SWEPT_KINDS = (("unreferenced",), get_args(Kind))
-NO_RESIDUE = Settings(miss_chars=0, name_list=False, gist_chars=0)
-TOKEN = re.compile(r"\w{5,}", re.ASCII)
-FILE_NAME = re.compile(r"(?<=/)[\w-]+\.[a-z]{1,4}\b", re.ASCII)
-DISTINCTIVE = re.compile(r"[\d_]|[a-z][A-Z]|[A-Z]{2}[a-z]")
 Weights = dict[str, tuple[float, ...]]
 
 
-@dataclass
-class Need:
-    text: str
-    is_quote: bool
-    holders: list[Key]
-
-
-@dataclass
-class Thread:
-    source: str
-    messages: list[Message]
-    texts: dict[Key, str] = field(default_factory=dict)
-    born: dict[Key, int] = field(default_factory=dict)
-    needs: list[list[Need]] = field(default_factory=list)
-    """For each turn, what it takes from tool calls and outputs that nobody has said."""
-
-
-def quoted(call: Call) -> list[str]:
-    lines = strings([call.input.get("old_string"), call.input.get("old_str")]).split("\n")
-    if "*** Update File" in (patch := strings(call.input)):
-        lines += [line[1:] for line in patch.split("\n") if line.startswith((" ", "-"))]
-    return [line for line in map(str.strip, lines) if len(line) >= 20]
-
-
-def wanted(reply: Message) -> dict[str, bool]:
-    """The names and lines in a reply, each with whether it is a quoted line."""
-    text = "\n".join([*reply.texts, *(strings(call.input) for call in reply.calls)])
-    names = [*filter(DISTINCTIVE.search, TOKEN.findall(text)), *FILE_NAME.findall(text)]
-    return dict.fromkeys(names, False) | {line: True for call in reply.calls for line in quoted(call)}
-
-
-def load(path: Path) -> Thread:
-    thread, said = Thread(path.name.rpartition("-")[0], []), ""
-    for entry in json.loads(lzma.decompress(path.read_bytes()))["messages"]:
-        parts = {
-            kind: [p for p in entry["content"] if p["type"] == kind] for kind in ("text", "tool_use", "tool_result")
-        }
-        message = Message(
-            entry["role"],
-            Stamp(b""),
-            texts=tuple(p["text"] for p in parts["text"]),
-            calls=tuple(Call(p["id"], p["name"], p["input"]) for p in parts["tool_use"]),
-            outputs=tuple(
-                Output(p["tool_use_id"], p["content"], bool(p.get("is_error"))) for p in parts["tool_result"]
-            ),
-        )
-        thread.messages.append(message)
-        if message.role == "assistant":
-            unsaid = (pair for pair in wanted(message).items() if pair[0] not in said)
-            found = (Need(w, quote, [k for k, text in thread.texts.items() if w in text]) for w, quote in unsaid)
-            thread.needs.append([n for n in found if n.holders])
-        said += "\n".join(("", *message.texts))
-        items: dict[Key, str] = {(call.id, "input"): strings(call.input) for call in message.calls}
-        items |= {(output.call_id, "output"): output.text for output in message.outputs}
-        for key, text in items.items():
-            if len(text) < MIN_CHARS:
-                said += "\n" + text
-            else:
-                thread.texts[key], thread.born[key] = text, len(thread.needs)
-    return thread
-
-
-def turns(thread: Thread, index: Index, period: int) -> Iterator[tuple[int, list[Key]]]:
-    """Feeds the index. Before each reply, yields the turn and, if a sweep is due, every item old enough for it."""
-    turn = 0
-    for message in thread.messages:
-        if message.role == "assistant":
-            due = thread.born.items() if turn % period == 0 else ()
-            yield turn, [key for key, born in due if turn - born >= PROTECTED_TURNS]
-            turn += 1
-        index.add(message)
+class Thread(Future):
+    def __init__(self, path: Path) -> None:
+        super().__init__(messages(logs.read(path)[0]))
+        self.source = path.name.rpartition("-")[0]
 
 
 def samples(thread: Thread, period: int) -> list[list[float]]:
     """Sweeps everything and leaves nothing. A row is an item's features, what it owed, and what of that was missed."""
     index, rows, fetched = Index(Settings()), {}, set()
     missed: dict[Key, list[float]] = {}
-    for turn, old in turns(thread, index, period):
+    for turn, old in thread.turns(index, period):
         for key in old:
             if key not in rows:
                 item = index.items[key]
                 rows[key] = [*index.features(item), item.owed_line_chars > 0, *item.owed_names]
                 missed[key] = [0.0] * (1 + len(Shape))
-        for wish in sorted(thread.needs[turn], key=lambda wish: not wish.is_quote):
+        for wish in sorted(thread.wishes[turn], key=lambda wish: not wish.is_quote):
             if all(key in rows and key not in fetched for key in wish.holders):
                 missed[wish.holders[-1]][0 if wish.is_quote else 1 + shape(wish.text)] = 1.0
                 if wish.is_quote:
@@ -158,8 +82,8 @@ def replay(thread: Thread, settings: Settings, forecasts: list[tuple[float, bool
     index, tally, left = Index(settings), Counter[str](), ""
     chances: dict[Key, float] = {}
     fetched: set[Key] = set()
-    for turn, old in turns(thread, index, TEST_PERIOD):
-        to_come = len(thread.needs) - turn
+    for turn, old in thread.turns(index, TEST_PERIOD):
+        to_come = len(thread.wishes) - turn
         batch = [key for key in old if key not in chances]
         chances |= {key: index.estimate(key).chance for key in batch}
         tally["old"] += sum(len(thread.texts[key]) for key in batch) * to_come
@@ -169,7 +93,7 @@ def replay(thread: Thread, settings: Settings, forecasts: list[tuple[float, bool
             left += "\n" + (residue if len(residue) + MARKER_CHARS < len(thread.texts[key]) else thread.texts[key])
             tally["hidden"] += max(0, len(thread.texts[key]) - len(residue) - MARKER_CHARS) * to_come
         before = len(fetched)
-        for wish in thread.needs[turn]:
+        for wish in thread.wishes[turn]:
             if all(key in chances and key not in fetched for key in wish.holders) and wish.text not in left:
                 fetched.add(wish.holders[-1])
                 tally["returned"] += len(thread.texts[wish.holders[-1]]) * to_come
@@ -177,24 +101,6 @@ def replay(thread: Thread, settings: Settings, forecasts: list[tuple[float, bool
         tally["turns"] += 1
     forecasts += [(chance, key in fetched) for key, chance in chances.items()]
     return tally
-
-
-def held_out(thread: Thread, settings: Settings, kinds: tuple[str, ...]) -> Counter[str]:
-    """Sweeps outputs of these kinds once, at 60% of the turns, and sees what the remaining turns still find."""
-    index, cut = Index(settings), len(thread.needs) * 3 // 5
-    old = next(old for turn, old in turns(thread, index, 1) if turn == cut)
-    past = {key for key, born in thread.born.items() if born <= cut}
-    outputs = {key for key in past if key[1] == "output"}
-    batch = [key for key in old if key in outputs and index.record(key).kind in kinds]
-    left = "\n".join(index.residues(batch))
-    later = [wish for needs in thread.needs[cut:] for wish in needs if wish.holders[0] in outputs]
-    visible = past.difference(batch)
-    return Counter(
-        chars=sum(len(thread.texts[key]) for key in outputs),
-        removed=sum(len(thread.texts[key]) - MARKER_CHARS for key in batch) - len(left),
-        used=len({wish.holders[0] for wish in later}),
-        lost=len({wish.holders[0] for wish in later if visible.isdisjoint(wish.holders) and wish.text not in left}),
-    )
 
 
 def unseen(threads: list[Thread], folds: dict[str, Weights]) -> Iterator[Thread]:
@@ -252,7 +158,7 @@ def main() -> None:
     cli.add_argument("transcripts", type=Path)
     cli.add_argument("--write", action="store_true", help="replace the weights in the package")
     args = cli.parse_args()
-    threads = [load(path) for path in sorted(args.transcripts.glob("*/*.json.xz"))]
+    threads = [Thread(path) for path in sorted(args.transcripts.glob("*/*.json.xz"))]
     if len({thread.source for thread in threads}) < 2:
         cli.error(f"{args.transcripts} must hold */SOURCE-ID.json.xz from at least two sources")
     labelled = [(t.source, row) for t in threads for period in FIT_PERIODS for row in samples(t, period)]
@@ -268,15 +174,14 @@ def main() -> None:
     timings(threads)
     folds = {source: fit(rows[sources != source]) for source in sorted({thread.source for thread in threads})}
     print("miss_chars name_list  hidden returned  misses")
-    validate(threads, folds, NO_RESIDUE)
+    validate(threads, folds, with_residue(Settings(), 0))
     for name_list in (True, False):
         for miss_chars in (2_500, 5_000, 10_000, 20_000, 40_000):
             validate(threads, folds, Settings(miss_chars=miss_chars, name_list=name_list))
-    for settings, kinds in product((NO_RESIDUE, Settings(), Settings(miss_chars=40_000)), SWEPT_KINDS):
-        t = sum((held_out(thread, settings, kinds) for thread in unseen(threads, folds)), Counter[str]())
+    for point in points([list(thread.scores(Settings())) for thread in unseen(threads, folds)]):
         print(
-            f"cut at 60%, miss_chars {settings.miss_chars}, {'+'.join(kinds)}:",
-            f"{t['removed'] / t['chars']:.1%} removed, {1 - t['lost'] / t['used']:.1%} kept",
+            f"cut at 60%, {point.swept}, residue {point.residue}:",
+            f"{point.removed_pct:.1f}% removed, {point.kept_pct:.1f}% kept",
         )
 
 

@@ -4,7 +4,7 @@ It keeps its place in the last prompt, so a request costs what has changed since
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import compress, count, groupby
+from itertools import compress, count
 from operator import ne
 from typing import Any
 
@@ -66,8 +66,8 @@ class Provider:
         self.visible = bytearray()
         """All that the model could read in the last prompt."""
 
-    def bill(self, head: bytes, entries: Sequence[Entry], now: float) -> Billed:
-        """`head` is the request without its history."""
+    def bill(self, head: bytes, entries: Sequence[Entry], now: float, cached_at: float) -> Billed:
+        """`head` is the request without its history. It can read what was in the cache at `cached_at`."""
         fields = _head(head)
         same = next(compress(count(), map(ne, entries, self._entries)), min(len(entries), len(self._entries)))
         if (preamble := (fields.tools, fields.system)) != self._preamble:
@@ -80,24 +80,25 @@ class Provider:
         if clearing != self._clearing:
             self._clearing = clearing
             self._read_from(0)
-        return self._use(now)
+        return self._use(now, cached_at)
 
     def _begin(self, blocks: list[Json]) -> None:
         texts = [block.get("text") or dumps(unmarked(block)).decode() for block in blocks]
         self.visible[:] = "\n".join(texts).encode()
         size = self._script.unlogged + sum(tokens(text, self._script.ratio) for text in texts)
         self._prefixes = [_Prefix(hash(tuple(texts)), size, len(blocks), text=len(self.visible))]
-        self._marks = {0: seconds for seconds in map(lifetime, blocks) if seconds}
+        self._marks = {0: max(map(lifetime, blocks))}
 
     def _read_from(self, start: int) -> None:
         prefixes, ratio = self._prefixes, self._script.ratio
         del prefixes[start + 1 :], self.visible[prefixes[start].text :]
         self._marks = {at: seconds for at, seconds in self._marks.items() if at <= start}
         for entry in self._entries[start:]:
-            last, texts, kinds = prefixes[-1], [], []
-            calls, cleared = last.calls, last.cleared
+            last, texts, positions, previous = prefixes[-1], [], prefixes[-1].positions, ""
+            calls, cleared, size = last.calls, last.cleared, last.tokens
             for block in msgspec.json.decode(entry)["content"]:
                 if (kind := block["type"]) == "thinking":
+                    size += round(len(block["thinking"]) / ratio)
                     continue
                 if kind == "text":
                     text = block["text"]
@@ -115,10 +116,10 @@ class Provider:
                 if "cache_control" in block:
                     self._marks[len(prefixes)] = lifetime(block)
                 texts.append(text)
-                kinds.append(len(kinds) if kind == "text" else kind)  # a run of calls, or of results, is one position
+                positions += kind == "text" or kind != previous  # a run of calls, or of results, is one position
+                previous = kind
             self.visible += "\n".join(("", *texts)).encode()
-            size = last.tokens + sum(tokens(text, ratio) for text in texts)
-            positions = last.positions + len(list(groupby(kinds)))
+            size += sum(tokens(text, ratio) for text in texts)
             prefixes.append(_Prefix(hash((last.key, *texts)), size, positions, calls, cleared, len(self.visible)))
 
     def _clears(self, call_id: str) -> bool:
@@ -129,14 +130,16 @@ class Provider:
         """The prefixes that a breakpoint can read, longest first."""
         rules, prefixes = self._rules, self._prefixes
         for at in range(mark, -1, -1):
-            if not rules.implicit and prefixes[mark].positions - prefixes[at].positions >= rules.lookback:
+            if not rules.any_prefix and prefixes[mark].positions - prefixes[at].positions >= rules.lookback:
                 return
             yield prefixes[at]
 
-    def _use(self, now: float) -> Billed:
+    def _use(self, now: float, cached_at: float) -> Billed:
         """Where the providers leave a rule open, this takes the reading that is dearer for lowtide."""
         rules, prefixes, cache = self._rules, self._prefixes, self._cache
-        marks = {len(prefixes) - 1: rules.cache_seconds} if rules.implicit else self._marks
+        marks = (
+            dict.fromkeys((0, *self._marks, len(prefixes) - 1), rules.cache_seconds) if rules.implicit else self._marks
+        )
         marks = {at: life for at, life in marks.items() if life and prefixes[at].tokens >= rules.min_cached_tokens}
         long_end = max((prefixes[at].tokens for at, life in marks.items() if life > rules.cache_seconds), default=0)
         end = prefixes[max(marks)].tokens if marks else 0
@@ -145,7 +148,7 @@ class Provider:
             for prefix in self._reach(at):
                 if (expiry := cache.get((prefix.key, life))) is not None:
                     known = max(known, prefix.tokens)
-                    if expiry >= now:
+                    if expiry >= cached_at:
                         cache[prefix.key, life], read = now + life, max(read, prefix.tokens)
                         break
         for at, life in marks.items():

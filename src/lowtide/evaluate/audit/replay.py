@@ -16,6 +16,7 @@ from lowtide.core.ports import LOCAL
 from lowtide.core.turn import Inbound
 from lowtide.dialects.base import Entry, Usage
 from lowtide.dialects.wire import dumps
+from lowtide.errors import UserError
 from lowtide.evaluate.audit.needs import Need
 from lowtide.evaluate.audit.provider import Billed, Provider
 from lowtide.evaluate.audit.script import Beat, Played, Script, tokens
@@ -67,7 +68,7 @@ class Bill(Struct):
 def direct(script: Script) -> Bill:
     provider, bill = Provider(script), Bill()
     for number, (beat, entries) in enumerate(script.requests()):
-        billed = provider.bill(script.head, entries, beat.at)
+        billed = provider.bill(script.head, entries, beat.at, beat.cached_at)
         if number >= script.inherited:
             bill.charge(script, billed, beat.output)
     return bill
@@ -97,7 +98,10 @@ class Replay:
     def __init__(self, script: Script, config: Config, lessons: Mapping[str, float]) -> None:
         self._script, self._provider, self._dialect = script, Provider(script), Played(script)
         self._inbound = Inbound(dialect=self._dialect, body=script.head, headers={}, tenant=LOCAL, upstream="replay")
-        self.engine = Engine(config, Scratch(lessons), float)  # its timer stands still
+        try:
+            self.engine = Engine(config, Scratch(lessons), float)  # its timer stands still
+        except (OSError, ValueError) as problem:  # a component's own files
+            raise UserError(str(problem)) from None
         self._bill = Bill()
         self._idle: Idle | None = None
         self._sent: Sequence[Entry] = ()
@@ -129,7 +133,7 @@ class Replay:
     def _ping(self, idle: Idle, now: float) -> bool:
         if not (wire := idle.ping(self.engine, lambda: now)):
             return False
-        billed = self._provider.bill(wire.body, self._sent, now)
+        billed = self._provider.bill(wire.body, self._sent, now, now)
         self._bill.parts["pings"] += self._script.model.cost(billed.usage) or 0.0
         self._bill.pings += 1
         return idle.answered(self.engine, now, _response(billed))
@@ -137,7 +141,7 @@ class Replay:
     def _turn(self, beat: Beat, entries: Sequence[Entry]) -> None:
         self._dialect.entries = entries
         turn = self.engine.open(self._inbound, beat.at)
-        billed = self._provider.bill(turn.wire.body, turn.entries, beat.at)
+        billed = self._provider.bill(turn.wire.body, turn.entries, beat.at, beat.cached_at)
         exchange = Exchange(self.engine, turn)
         exchange.begin_round(streamed=False).feed(_response(billed, beat))
         exchange.end_round()

@@ -171,7 +171,12 @@ def _notes(results: Sequence[Result], options: Options) -> Iterable[str]:
         rules = {"anthropic": "Anthropic", "openai": "OpenAI"}[provider_of(options.model)]
         yield f"Every log is priced as {options.model}, by {rules}'s cache rules, whichever model wrote it."
     if any(result.direct and provider_of(result.model) == "openai" for result in results):
-        yield "Models other than Claude are replayed by OpenAI's cache rules, with no pings or added breakpoints."
+        yield "Models other than Claude are replayed by OpenAI's cache rules."
+    if uncached := sum(result.uncached for result in results):
+        yield (
+            f"Logs that report no use of the cache ({uncached:,}) are replayed as clients that do not ask for it. "
+            "If they only leave those counts out, the direct bill and the saving of cacheinject are far too high."
+        )
     if unknown := sorted({result.model for result in results if not result.direct}):
         yield (
             f"Prices are unknown for {', '.join(unknown)}, so the dollars leave those conversations out. "

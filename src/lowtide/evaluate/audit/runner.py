@@ -52,6 +52,7 @@ class Result(Struct, kw_only=True):
     bills: dict[str, replay.Bill] = {}
     logged_usd: float | None = None
     """The price of the usage in the log, if every turn has some."""
+    uncached: bool = False
     tools: list[Tool] = []
     held_out: list[heldout.Score] = []
 
@@ -100,16 +101,19 @@ def _mapper(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
 
 
 def _play(options: Options, job: survey.Job) -> list[Result] | str:
+    """A string says why the file is left out."""
     try:
         recordings = logs.read(job.path)
+        if any(p.index >= len(recordings) or len(recordings[p.index].turns) < p.turns for p in job.parts):
+            return "it changed while it was being read"
+        return [
+            _result(replace(recordings[part.index], inherited=part.inherited), part.lessons, options)
+            for part in job.parts
+        ]
     except logs.Unreadable as error:
         return str(error)
-    results = []
-    for part in job.parts:
-        if part.index >= len(recordings) or len(recordings[part.index].turns) < part.turns:
-            return "it changed while it was being read"
-        results.append(_result(replace(recordings[part.index], inherited=part.inherited), part.lessons, options))
-    return results
+    except (TypeError, AttributeError, ValueError, ArithmeticError, RecursionError) as error:  # a field of a wrong type
+        return f"it cannot be replayed: {error}"
 
 
 def _result(recording: logs.Recording, lessons: dict[str, float], options: Options) -> Result:
@@ -120,7 +124,7 @@ def _result(recording: logs.Recording, lessons: dict[str, float], options: Optio
         result.held_out = list(heldout.Future(needs.messages(recording)).scores(options.config.components.coref))
     if model.tiers:
         played = script.prepare(recording, model, own=not options.model)
-        result.direct = replay.direct(played)
+        result.direct, result.uncached = replay.direct(played), played.uncached
         result.bills = {name: replay.Replay(played, config, lessons).run() for name, config in options.configs.items()}
         result.logged_usd = None if options.model else _logged_usd(turns, model)
         called = {block.get("name") for message in recording.messages for block in message["content"]}

@@ -1,5 +1,6 @@
 """A recording made ready to play: the requests that its client sent, when, and what came back."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import median
@@ -16,8 +17,9 @@ from lowtide.dialects.wire import dumps
 from lowtide.economics import models
 from lowtide.economics.forecast import PLAUSIBLE
 from lowtide.evaluate.audit import needs
-from lowtide.evaluate.logs import Recording, Turn
+from lowtide.evaluate.logs import Recording, Turn, Usage
 from lowtide.evaluate.logs.recording import Json
+from lowtide.ledger.books import HIT
 
 Provider = Literal["anthropic", "openai"]
 
@@ -28,13 +30,18 @@ STAND_IN_TOKENS = 18_000
 UNTIMED_SECONDS = 10
 MEASURABLE_CHARS = 2000
 """A message this long shows how many characters make a token."""
-REASONING = {"type": "thinking", "thinking": "", "signature": "-"}
+HOSTED = re.compile(r"^.*(/|\banthropic\.)|-v\d:\d$|@\w+$")
+"""What a router or a cloud adds to a model's name: "openrouter/openai/gpt-5", "us.anthropic.claude-…-v1:0"."""
+MAX_PROMPT = 2_000_000
+"""No prompt has more tokens, whatever a log says."""
 
 
 class Beat(Struct, frozen=True):
     """One turn."""
 
     at: float
+    cached_at: float
+    """The time for which the cache is looked up: that of the turn before, if the log shows that it had not expired."""
     prompt: bytes
     marked: bytes
     """The prompt while it is the newest message, with the client's cache breakpoint."""
@@ -52,8 +59,11 @@ class Script(Struct, frozen=True, kw_only=True):
     ratio: float
     unlogged: int
     """Tokens before the history that the log does not hold."""
+    uncached: bool
+    """The client did not ask for caching, where the provider waits to be asked."""
     beats: list[Beat]
     inherited: int
+    subagent: bool
 
     def requests(self) -> Iterator[tuple[Beat, list[Entry]]]:
         history: list[Entry] = []
@@ -71,8 +81,7 @@ def provider_of(model: str) -> Provider:
 
 
 def priced(name: str, config: Config) -> models.Model:
-    """Harnesses put a router's name first, as in "openrouter/openai/gpt-5"."""
-    name = name if name in config.models else name.rpartition("/")[2]
+    name = name if name in config.models else HOSTED.sub("", name)
     return models.resolve(name, provider_of(name), config.models.get(name))
 
 
@@ -85,34 +94,39 @@ def times(turns: Sequence[Turn]) -> list[float]:
 
 
 def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
-    """Only on its `own` model do a log's token counts, and the cache lifetime that it bought, hold."""
+    """Only on its `own` model does what a log says of its prompts' sizes, and of their cache, hold."""
     provider, read = provider_of(model.name), list(needs.messages(recording))
-    usages = [turn.usage if own else None for turn in recording.turns]
-    counted = [usage.input + usage.cache_read + usage.cache_write if usage else 0 for usage in usages]
+    usages = [turn.usage if own and turn.usage else Usage() for turn in recording.turns]
+    counted = [min(MAX_PROMPT, usage.input + usage.cache_read + usage.cache_write) for usage in usages]
     texts = [[*message.texts, *needs.items(message).values()] for message in read]
     ratio = _ratio(texts, counted) or CHARS_PER_TOKEN[provider]
-    long = 2 * sum(u.cache_write_1h for u in usages if u) > sum(u.cache_write for u in usages if u)
-    lifetime = 0 if model.rules.implicit else model.rules.long_cache_seconds if long else model.rules.cache_seconds
+    sizes = [sum(tokens(text, ratio) for text in some) for some in texts]
+    lifetime = _lifetime(usages, model.rules)
     mark = {"cache_control": messages.cache_control(lifetime)} if lifetime else {}
 
     tools, system = recording.tools or _stand_in_tools(read), recording.system or "-"
-    unlogged = 0 if recording.system else STAND_IN_TOKENS
-    if counted[0]:
-        logged = [system, *(dumps(tool).decode() for tool in tools), *texts[0]]
-        unlogged = max(0, counted[0] - sum(tokens(text, ratio) for text in logged))
     head = {"model": model.name, "system": [{"type": "text", "text": system, **mark}], "tools": tools, "messages": []}
+    size = sum(tokens(text, ratio) for text in (system, *(dumps(tool).decode() for tool in tools))) + sizes[0]
+    unlogged = max(0, counted[0] - size) if counted[0] else 0 if recording.system else STAND_IN_TOKENS
+    size += unlogged
 
-    beats, history = [], needs.Needs()
-    for number, at in enumerate(times(recording.turns)):
+    beats: list[Beat] = []
+    history = needs.Needs()
+    for number, (turn, at) in enumerate(zip(recording.turns, times(recording.turns), strict=True)):
         prompt, reply = recording.messages[2 * number : 2 * number + 2]
         marked = prompt | {"content": [*prompt["content"][:-1], prompt["content"][-1] | mark]}
-        content = [REASONING] * model.rules.bound + reply["content"]
-        usage, said = recording.turns[number].usage, sum(tokens(text, ratio) for text in texts[2 * number + 1])
-        output = max(said, usage.output if usage else 0)  # some logs count only a reply's first tokens
+        # What the next prompt counts and the log lacks, such as reasoning and images, is carried as reasoning.
+        size += sum(sizes[2 * number + 1 : 2 * number + 3])
+        unseen = max(0, sum(counted[number + 1 : number + 2]) - size)
+        size += unseen
+        reasoning = {"type": "thinking", "thinking": "-" * round(unseen * ratio), "signature": "-"}
+        content = [reasoning] * bool(unseen or model.rules.bound) + reply["content"]
+        output = max(sizes[2 * number + 1], turn.usage.output if turn.usage else 0)  # some logs count too few
+        lasted = number and usages[number].cache_read >= HIT * counted[number - 1] > 0
         history.add(read[2 * number])
-        taken = history.add(read[2 * number + 1])
+        wires = dumps(prompt), dumps(marked), dumps(reply | {"content": content})
         beats.append(
-            Beat(at, dumps(prompt), dumps(marked), dumps(reply | {"content": content}), content, output, taken)
+            Beat(at, beats[-1].at if lasted else at, *wires, content, output, history.add(read[2 * number + 1]))
         )
     return Script(
         model=model,
@@ -120,9 +134,20 @@ def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
         head=dumps(head),
         ratio=ratio,
         unlogged=unlogged,
+        uncached=not (lifetime or model.rules.implicit),
         beats=beats,
         inherited=recording.inherited,
+        subagent=recording.subagent,
     )
+
+
+def _lifetime(usages: Sequence[Usage], rules: models.Rules) -> int:
+    """Of the client's breakpoints, or 0 if it set none. A client is taken to cache unless its log shows otherwise."""
+    written = sum(usage.cache_write for usage in usages)
+    cacheable = sum(usage.input >= rules.min_cached_tokens for usage in usages)
+    if rules.implicit or (cacheable > 1 and not written and not any(usage.cache_read for usage in usages)):
+        return 0
+    return rules.long_cache_seconds if 2 * sum(u.cache_write_1h for u in usages) > written else rules.cache_seconds
 
 
 def _stand_in_tools(read: Sequence[Message]) -> list[Json]:
@@ -144,21 +169,22 @@ def _ratio(texts: Sequence[Sequence[str]], counted: Sequence[int]) -> float | No
 class Played(Anthropic):
     """A script's dialect. A replay has the history in pieces, so no body is joined only to be split again.
 
-    Every recording has Anthropic's shape. Under OpenAI's rules it gets no breakpoints, clearing or pings.
+    Every recording has Anthropic's shape, whichever provider's rules it is played by.
     """
 
     def __init__(self, script: Script) -> None:
         self.provider, self.can_clear = script.provider, script.provider == "anthropic"
-        head = request.parse(script.head, {})
+        self._can_ping = script.model.rules.breakpoints > 0  # at OpenAI, prewarming came with breakpoints
+        head = replace(request.parse(script.head, {}), subagent=script.subagent)
         self._head = replace(head, head_chars=head.head_chars + round(script.unlogged * script.ratio))
         self.entries: Sequence[Entry] = ()
         """The history of the request that is parsed next."""
 
-    def parse(self, body: bytes, headers: Headers) -> Request:  # type: ignore[override]
+    def parse(self, body: bytes, headers: Headers) -> Request:
         return replace(self._head, entries=self.entries)
 
-    def render(self, request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:  # type: ignore[override]
+    def render(self, request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
         return super().render(request, (), dressing)
 
-    def ping(self, wire: Wire) -> Wire | None:  # type: ignore[override]
-        return super().ping(wire) if self.can_clear else None
+    def ping(self, wire: Wire) -> Wire | None:
+        return super().ping(wire) if self._can_ping else None

@@ -66,7 +66,7 @@ def plan(files: Sequence[tuple[Path, list[Outline]]]) -> list[Job]:
     seen: set[bytes] = set()
     learned: Counter[str] = Counter()
     for path, index, one in sorted(every, key=lambda found: (found[2].started, -len(found[2].fingerprints))):
-        inherited = max(one.inherited, sum(digest in seen for digest in one.fingerprints))
+        inherited = sum(digest in seen for digest in one.fingerprints) if one.fingerprints else one.inherited
         seen.update(one.fingerprints)
         if inherited < len(one.waits):
             parts.setdefault(path, []).append(Part(index, inherited, len(one.waits), dict(learned)))

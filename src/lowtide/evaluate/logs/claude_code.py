@@ -43,6 +43,7 @@ def read(records: Iterable[Json]) -> list[Draft]:
         elif kind == "assistant" and message and message.get("model") != "<synthetic>":
             if len(draft.exchanges) == draft.inherited:
                 drafts.append(draft)
+                draft.subagent = bool(record.get("isSidechain"))
             _reply(draft, message, seconds(record.get("timestamp")), replies)
 
         threads[thread] = draft

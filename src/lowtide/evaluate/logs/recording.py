@@ -57,6 +57,7 @@ class Recording(Struct, frozen=True):
     """When the first reply was logged, on the log's own clock."""
     family: str = ""
     """The kind of agent, if the log says more about that than its format does."""
+    subagent: bool = False
 
 
 class Exchange(Struct):
@@ -77,7 +78,7 @@ class Draft:
         self.exchanges: list[Exchange] = []
         self.pending: list[Json] = []
         self.inherited = 0
-        self.family = ""
+        self.family, self.subagent = "", False
         self.replying = False
         """Whether more of the model's output belongs to the latest reply."""
 
@@ -131,8 +132,8 @@ class Draft:
         models = Counter(exchange.model for exchange in self.exchanges if exchange.model)
         model = models.most_common(1)[0][0] if models else self.model
         started = next((exchange.at for exchange in self.exchanges if exchange.at is not None), None)
-        system, turns = self.system or None, self._turns(started or 0.0)
-        return Recording(id, format, model, system, self.tools, messages, turns, self.inherited, started, self.family)
+        played = self.system or None, self.tools, messages, self._turns(started or 0.0), self.inherited
+        return Recording(id, format, model, *played, started, self.family, self.subagent)
 
     def _turns(self, start: float) -> list[Turn]:
         latest, turns = start, []

@@ -1,0 +1,130 @@
+"""A report as tables of text, which the terminal and the page both show."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from lowtide.evaluate.audit.report import Report, Row
+
+UNKNOWN = "unknown"
+UNUSED_TOOLS = 15
+PARTS = {
+    "reads": "Cache reads",
+    "writes": "Cache writes",
+    "expiry": "Rewrites after expiry",
+    "uncached": "Uncached input",
+    "output": "Output",
+    "pings": "Keep-alive pings",
+    "expands": "Expected expands",
+}
+GROUP = ["Logs", "Turns", "Direct", "lowtide", "Saved"]
+
+
+class Section(Struct, frozen=True):
+    title: str
+    about: str
+    header: list[str] = []
+    rows: list[list[str]] = []
+
+
+def usd(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{'-' * (value <= -0.00005)}${abs(value):,.{4 if 0 < abs(value) < 0.01 else 2}f}"
+
+
+def pct(value: float | None, digits: int = 1) -> str:
+    return UNKNOWN if value is None else f"{value:z.{digits}f}%"
+
+
+def headline(report: Report) -> str:
+    size = f"{report.conversations:,} conversation{'s' * (report.conversations != 1)}, {report.turns:,} turns"
+    if report.saved_pct is None:
+        return f"{size}. What they cost is {usd(report.baseline_usd)}."
+    size += f" ({report.unpriced_conversations:,} with unknown prices)" * bool(report.unpriced_conversations)
+    change = f"{pct(abs(report.saved_pct))} {'less' if report.saved_pct >= 0 else 'more'}"
+    return f"{size}: {usd(report.baseline_usd)} direct, {usd(report.actual_usd)} with {report.preset}, {change}."
+
+
+def sections(report: Report) -> Iterator[Section]:
+    if report.baseline_usd:
+        yield from (_bill(report, report.baseline_usd), _presets(report), _components(report))
+    about = f"With {report.preset}."
+    yield _group("By agent", about, report.families)
+    if not report.priced_as:
+        yield _group("By model", about, report.models)
+    if len(report.dearest) > 1:
+        yield _group("Dearest conversations", about, report.dearest)
+    if report.baseline_usd:
+        yield _tools(report)
+    if report.coref is not None:
+        yield Section(
+            "The co-reference index on a held-out future",
+            "Outputs are swept once, at 60% of each conversation. Kept: of the outputs that later turns use, those "
+            "from which nothing that they use is lost.",
+            ["Swept", "Residue", "Output removed", "Kept"],
+            [[point.swept, point.residue, pct(point.removed_pct), pct(point.kept_pct)] for point in report.coref],
+        )
+
+
+def _bill(report: Report, total: float) -> Section:
+    bills = [report.direct_bill, *(preset.bill for preset in report.presets.values())]
+    rows = [
+        [label, pct(100 * report.direct_bill[part] / total, 0), *(usd(bill[part]) for bill in bills)]
+        for part, label in PARTS.items()
+        if any(bill[part] for bill in bills)
+    ]
+    about = "The direct bill is modelled from the logs' text and times."
+    if check := report.check:
+        about += (
+            f" As a check, the logs that report all their usage ({check.conversations:,}) come to"
+            f" {usd(check.logged_usd)} by that, and to {usd(check.modelled_usd)} by the model."
+        )
+    totals = ["Total", "100%", *(usd(sum(bill.values())) for bill in bills)]
+    return Section("Where the bill went", about, ["", "Share", "Direct", *report.presets], [*rows, totals])
+
+
+def _presets(report: Report) -> Section:
+    return Section(
+        "Presets",
+        "Net of pings and expected expands. Median and Dearer (by over 5%) count conversations; "
+        "Misses are turns that use hidden text.",
+        ["", "Cost", "Saved", "Median", "Dearer", "Misses"],
+        [
+            [name, usd(p.actual_usd), pct(p.saved_pct), pct(p.median_pct), pct(p.dearer_pct), pct(p.miss_pct, 2)]
+            for name, p in report.presets.items()
+        ],
+    )
+
+
+def _components(report: Report) -> Section:
+    presets = report.presets.values()
+    names = dict.fromkeys(name for preset in presets for name in preset.components)
+    rows = [[name, *(usd(p.components[name]) if name in p.components else "" for p in presets)] for name in names]
+    return Section(
+        "Components",
+        "What each would have saved, less the expands that it caused. The row for expand is the tool's definition.",
+        ["", *report.presets],
+        [*rows, ["Unattributed", *(usd(preset.unattributed_usd) for preset in presets)]],
+    )
+
+
+def _group(title: str, about: str, rows: Mapping[str, Row]) -> Section:
+    cells = [
+        [name, f"{r.conversations:,}", f"{r.turns:,}", usd(r.baseline_usd), usd(r.actual_usd), pct(r.saved_pct)]
+        for name, r in rows.items()
+    ]
+    return Section(title, about, ["", *GROUP], cells)
+
+
+def _tools(report: Report) -> Section:
+    title, tools = "Unused tool definitions", report.unused_tools
+    if not tools:
+        return Section(title, "These logs hold no definitions." if tools is None else "Every tool was called.")
+    return Section(
+        title,
+        f"Tools that were never called ({len(tools):,}) cost {usd(sum(tool.usd for tool in tools))}. lowtide leaves "
+        "them in place: turning them off in your agent saves that much of the direct bill.",
+        ["", "Tokens", "Logs", "Cost"],
+        [[tool.name, f"{tool.tokens:,}", f"{tool.conversations:,}", usd(tool.usd)] for tool in tools[:UNUSED_TOOLS]],
+    )
