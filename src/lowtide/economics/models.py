@@ -69,7 +69,7 @@ RULES = {
 }
 MAX_INPUT = {1_050_000: 922_000, 400_000: 272_000}
 """OpenAI's listed windows, and what is left of each for the prompt."""
-UNKNOWN = {"anthropic": _CLAUDE, "openai": replace(_OLD_GPT, bound=True)}
+UNKNOWN = {"anthropic": _CLAUDE, "openai": replace(_OLD_GPT, bound=True, chars_per_token=3.2)}
 
 
 class ModelSettings(Section, frozen=True, omit_defaults=True):
