@@ -101,6 +101,8 @@ def lengthen(
     max_pings = config.components.keepalive.max_pings * ("keepalive" in situation.active)
     if not rules.long_cache_seconds or set(plan.all.values()) != {rules.cache_seconds}:
         reason = "not_offered" if rules.long_cache_seconds not in plan.all.values() else "client_chose"
+    elif situation.request.fixed_lifetime:
+        reason = "not_offered"
     elif situation.request.subscription or situation.lessons.refuses(situation.route, "breakpoints"):
         reason = "not_offered"
     elif standing and standing.long_usd >= settings.thread_usd:

@@ -1,5 +1,6 @@
 """`lowtide serve`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,15 +23,15 @@ def serve(
     """Run the proxy until it is stopped."""
     import logging
 
-    from lowtide.config import load
+    from lowtide.config import load, locate
 
     upstreams = {"anthropic_upstream": anthropic_upstream, "openai_upstream": openai_upstream}
     settings = load(config, host=host, port=port, preset=preset, mode=mode, **upstreams)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    run_loop(_serve(settings))
+    run_loop(_serve(settings, locate(config)))
 
 
-async def _serve(config: "Config") -> None:
+async def _serve(config: "Config", file: Path) -> None:
     import asyncio
     import signal
 
@@ -46,6 +47,6 @@ async def _serve(config: "Config") -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
-    async with listening(create_app(config, open_store(home())), config.host, config.port) as url:
+    async with listening(create_app(config, open_store(home()), file=file), config.host, config.port) as url:
         print(f"lowtide is listening on {url}. Point an agent at it with ANTHROPIC_BASE_URL={url}", flush=True)
         await stop.wait()

@@ -1,6 +1,6 @@
 """The settings, and where they come from."""
 
-from lowtide.config.files import home, load
+from lowtide.config.files import home, load, locate
 from lowtide.config.schema import PRESETS, Config
 
-__all__ = ["PRESETS", "Config", "home", "load"]
+__all__ = ["PRESETS", "Config", "home", "load", "locate"]

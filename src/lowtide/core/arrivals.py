@@ -29,11 +29,11 @@ class Arrivals:
 
     def catch_up(self, situation: Situation, nodes: Nodes, batch: Batch) -> str:
         """Adds the messages that the thread lacks, and returns the thread that it takes over from, if any."""
-        history, thread, replaces, owed = situation.history, situation.thread, "", None
+        history, thread, replaces, continued = situation.history, situation.thread, "", None
         positions = range(len(thread.steps), len(history.keys))
         last_reply = max((at for at in positions if history.message(at).role == "assistant"), default=thread.last_reply)
         if history.request.held and (continued := self._journal.held(history.tenant, history.request.held)):
-            thread.terms, owed = continued.terms, continued.rounds.pending if continued.rounds else None
+            thread.terms = continued.terms
         elif last_reply < 0:
             thread.terms = self._first_terms(situation, batch)
         if last_reply < 0:
@@ -57,7 +57,9 @@ class Arrivals:
                 elif message.role != "assistant" and situation.active and (position > last_reply or unbound):
                     arrival, originals = shaping.arrive(situation, message, self._reducers, self._config.text_outputs)
                     batch.originals += originals
-                arrival = replace(arrival, owed=owed) if owed and not position else arrival
+                if continued and not position:
+                    owed = continued.rounds.pending if continued.rounds else None
+                    arrival = replace(arrival, owed=owed, continues=continued.stored_as)
                 batch.rows.append(Row(key, f"arrival:{stamp.reasoning}", encode(arrival)))
             thread.add(Step(key, message, arrival, journal.sweeps(node)))
         return replaces
@@ -65,7 +67,8 @@ class Arrivals:
     def _terms(self, situation: Situation, expand: bool) -> Terms:
         able = self._hides and situation.request.held is None and not situation.compacting
         observe = self._config.mode == "observe" and not situation.compacting
-        return Terms(expand=expand and able and bool(situation.active), observe=observe)
+        expand = expand and able and bool(situation.active)
+        return Terms(expand=expand, observe=observe, may_drop=expand and self._config.reasoning == "may_drop")
 
     def _first_terms(self, situation: Situation, batch: Batch) -> Terms:
         history, request = situation.history, situation.request

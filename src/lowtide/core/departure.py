@@ -29,11 +29,13 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
             del plan.all[position]
     dressing = Dressing(
         expand=situation.expands,
+        may_drop=thread.terms.may_drop and situation.model.rules.bound,
         clearing=thread.clearing,
         calls=len(thread.calls),
         mark_head=plan.all[HEAD] if HEAD in plan.added else 0,
         unmark_head=plan.unmark_head,
         lifetime=situation.model.rules.long_cache_seconds * plan.long,
+        continues=thread.steps[0].arrival.continues,
         split=split.offset(request.system, thread.terms.split),
     )
     edited = thread.edits or thread.rounds or thread.steps[0].arrival.owed

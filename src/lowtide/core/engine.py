@@ -87,6 +87,8 @@ class Engine:
         passive = passive or ("bypass" if inbound.bypass else "")
         if request.refusal and self._active and self.config.mode == "act" and not passive:
             raise Refused(request.refusal)
+        # A 400 may have had another cause, so clearing is given up for good only after this attempt has succeeded.
+        commit = commit and refused != "clearing"
         history = self.journal.hash(inbound.tenant, inbound.dialect, request)
         for _ in range(ATTEMPTS):
             resumed = self.journal.resume(history, borrow=commit and not _is_aside(history))
@@ -155,6 +157,7 @@ class Engine:
             situation.meter.detail["edits"] = [
                 {"component": o.component, "id": o.id, "before_chars": len(o.text), "after_chars": len(o.shown)}
                 for o in batch.originals
+                if o.shown != o.text
             ]
         if commit and batch.rows:
             batch.thread = thread.terms.thread or history.keys[0].hex()[:16]

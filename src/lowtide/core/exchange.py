@@ -35,7 +35,9 @@ class Exchange:
 
     def begin_round(self, streamed: bool) -> Splicer:
         expands = self.turn.dressing.expand and not self.turn.terms.observe
-        self.splicer = self.splicer or self.turn.inbound.dialect.splicer(streamed, expands)
+        self.splicer = self.splicer or self.turn.inbound.dialect.splicer(
+            streamed, expands, self.turn.request.hide_usage
+        )
         self._unread = True
         return self.splicer
 
@@ -116,14 +118,17 @@ class Exchange:
             rounds = Rounds((*self._hidden, entry), pending, blame)
         first = observed.shadow(turn, reply) if turn.terms.observe else self._rounds[0].reply
         standing = books.standing_after(turn, first, reply.has_client_calls)
+        standing = replace(standing, steering_fault="refused") if self._refused == "clearing" else standing
         offer = Offer(named(turn.terms, key), standing, rounds)
-        if self._refused in ("clearing", "breakpoints"):  # it went through without them
+        if self._refused == "breakpoints":  # it went through without them
             turn.meter.counts[lessons.refused(turn.route, self._refused)] = 1
-            turn.meter.counts["clearing_stopped/refused"] = self._refused == "clearing"
         row, terms = Row(key, f"offer:{seen.stamp.reasoning}", encode(offer), "replace"), encode(offer.terms)
         quotes = [Row(journal.link_key(quoted), "link", terms, "replace") for quoted in links.left_by(seen)]
         if turn.request.stored:
             quotes.append(Row(journal.link_key(reply.id.encode()), "held", row.value, "replace"))
+            if (shown := self._rounds[0].reply.id) != reply.id:
+                alias = encode(replace(offer, stored_as=reply.id))
+                quotes.append(Row(journal.link_key(shown.encode()), "held", alias, "replace"))
         self._book(offer, [row, *quotes], None if turn.aside else key)
         if standing.wait:
             self.idle = Idle(turn, self.wire, row, offer, finished=turn.request.subagent and not reply.has_client_calls)

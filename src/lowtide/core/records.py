@@ -26,6 +26,8 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     expand: bool = False
     observe: bool = False
     """Decisions are journalled and priced, but the client's own bytes go out."""
+    may_drop: bool = False
+    """The provider is asked to drop, and not refuse, reasoning that an edit has invalidated."""
     thread: str = ""
     """Empty until the first reply, which names it."""
     conversation: str = ""
@@ -54,6 +56,8 @@ class Arrival(Struct, frozen=True, omit_defaults=True):
     """On a thread's first reply."""
     owed: bytes | None = None
     """Expand answers that the reply before it, which the provider holds, is still waiting for."""
+    continues: str = ""
+    """The id under which the provider holds that reply, if the client knows it by another."""
 
 
 class Drop(Struct, frozen=True, array_like=True):
@@ -122,3 +126,5 @@ class Offer(Struct, frozen=True, omit_defaults=True):
     terms: Terms
     standing: Standing
     rounds: Rounds | None = None
+    stored_as: str = ""
+    """The last round's id, in the `held` row of the first round's, which is the one that a stream shows."""

@@ -54,7 +54,7 @@ class Situation(Struct, kw_only=True):
     def forecast(self, trusting: bool = False) -> Forecast:
         """Unless `trusting`, corrected for how predictions have fared on this route."""
         thread, request, standing = self.thread, self.request, self.thread.standing
-        ratio, ends = forecast.chars_per_token(standing), thread.ends()
+        ratio, ends = forecast.chars_per_token(standing, self.model.rules.chars_per_token), thread.ends()
         if standing is None:  # met midway: it may well be warm, and nothing says where its entries end
             tokens = round((request.head_chars + ends[-1]) / ratio)
             live = [thread.last_reply] if thread.turn else []

@@ -94,6 +94,8 @@ class Dressing(Struct, frozen=True, kw_only=True):
     """What lowtide changes in a request besides its entries."""
 
     expand: bool = False
+    may_drop: bool = False
+    """Reasoning that an edit has invalidated is to be dropped, where the provider would refuse it."""
     clearing: Clearing | None = None
     calls: int = 0
     """How many tool calls the entries hold."""
@@ -227,7 +229,7 @@ class Dialect(Protocol):
     def ping(self, wire: Wire) -> Wire | None:
         """A request that refreshes the cache of `wire` for no output, if there is one."""
 
-    def splicer(self, streamed: bool, expand: bool) -> Splicer:
+    def splicer(self, streamed: bool, expand: bool, hide_usage: bool = False) -> Splicer:
         """With `expand` false, lowtide has not declared the tool, and hides no call."""
 
     def refusal(self, status: int, body: bytes) -> Refusal:

@@ -7,17 +7,17 @@ from msgspec import Struct
 from lowtide.core.records import CacheEntry, Standing, Sweep
 from lowtide.dialects.base import Head
 
-PRIOR = (2600, 1000)
-"""Characters and tokens that a thread is taken to have shown before it has shown any."""
+PRIOR_TOKENS = 1000
+"""Tokens that a thread is taken to have shown before it has shown any."""
 PLAUSIBLE = (1.2, 6.0)
 HEAD = -1
 """The position of the tools and the system prompt."""
 MAX_ENTRIES = 48
 
 
-def chars_per_token(standing: Standing | None) -> float:
+def chars_per_token(standing: Standing | None, prior: float) -> float:
     chars, tokens = standing.measured if standing else (0, 0)
-    return (PRIOR[0] + chars) / (PRIOR[1] + tokens)
+    return (prior * PRIOR_TOKENS + chars) / (PRIOR_TOKENS + tokens)
 
 
 def calibrated(standing: Standing, chars: int, tokens: int) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar, TypeVarTuple
 
 from lowtide.errors import StoreDown
@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Background:
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(THREADS, "lowtide")
+    def __init__(self, pool: Executor | None = None) -> None:
+        self._pool = pool or ThreadPoolExecutor(THREADS, "lowtide")
         self._tasks: set[asyncio.Future[Any]] = set()
 
     def call(self, function: Callable[[*Args], T], *args: *Args) -> asyncio.Future[T]:

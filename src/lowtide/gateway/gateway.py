@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator
+from concurrent.futures import Executor
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
@@ -55,13 +56,13 @@ async def relay(dialect: Dialect, wire: Wire, send: Send) -> Parts:
 class Gateway:
     """Use it as an async context manager, on one event loop."""
 
-    def __init__(self, config: Config, store: SqlStore, clock: Clock) -> None:
+    def __init__(self, config: Config, store: SqlStore, clock: Clock, pool: Executor | None = None) -> None:
         self.config, self.store, self.clock = config, store, clock
         try:
             self.engine = Engine(config, store, time.perf_counter)
         except (OSError, ValueError) as problem:  # a component's own files, such as cmdfilter's rules
             raise UserError(str(problem)) from None
-        self.background = Background()
+        self.background = Background(pool)
         self._timers = Timers(self.engine, clock, self.background)
         self._turns = 0
 

@@ -50,8 +50,9 @@ def direct_usage(turn: Turn, usage: Usage, head_is_warm: bool) -> Usage:
         elif turn.new_sweeps or (turn.dressing.clearing and usage.read < before.cached):  # the miss is lowtide's
             read = before.cached + hidden_tokens(before.tally, forecast.ratio)
         else:
+            reached = usage.read + rules.cache_step * bool(usage.read)  # the last step is missed either way
             read = usage.read + round(
-                hidden_tokens(before.tally, forecast.ratio) * min(1, usage.read / max(1, before.cached))
+                hidden_tokens(before.tally, forecast.ratio) * min(1, reached / max(1, before.cached))
             )
     if before is None and turn.new_sweeps:  # met midway: it counts as warm
         read = total - (forecast.tokens - forecast.tokens_to(len(forecast.ends) - 2))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -17,7 +18,7 @@ from lowtide.gateway.gateway import Gateway
 from lowtide.gateway.ports import Clock, WallClock
 from lowtide.proxy import compact, guard, own
 from lowtide.proxy.forward import MAX_BODY, forward, locate, refuse
-from lowtide.proxy.state import ADMIN, GATEWAY, TENANT, UPSTREAM
+from lowtide.proxy.state import ADMIN, CONFIG_FILE, GATEWAY, TENANT, UPSTREAM
 from lowtide.proxy.upstream import Upstream
 from lowtide.store import SqlStore
 
@@ -25,7 +26,7 @@ DRAIN_SECONDS = 60
 
 
 @web.middleware
-async def _admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
     if objection := guard.objection(request, request.app[GATEWAY].config.allowed_hosts):
         return refuse(ERRORS[locate(request)[0]], 403, objection)
     request[TENANT], request[ADMIN] = LOCAL, True
@@ -36,11 +37,17 @@ async def _admit(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 def create_app(
-    config: Config, store: SqlStore, clock: Clock | None = None, upstream: Upstream | None = None
+    config: Config,
+    store: SqlStore,
+    clock: Clock | None = None,
+    upstream: Upstream | None = None,
+    file: Path | None = None,
 ) -> web.Application:
-    app = web.Application(middlewares=[_admit], client_max_size=MAX_BODY)
+    app = web.Application(middlewares=[admit], client_max_size=MAX_BODY)
     app[GATEWAY] = Gateway(config, store, clock or WallClock())
     app[UPSTREAM] = upstream or Upstream(config)
+    if file:
+        app[CONFIG_FILE] = file
 
     async def life(app: web.Application) -> AsyncIterator[None]:
         async with app[UPSTREAM], app[GATEWAY]:

@@ -33,8 +33,9 @@ def locate(request: web.Request) -> tuple[str, str]:
     return routes.provider_of(path, request.headers), path
 
 
-def _url(config: Config, provider: str, path: str, query: str) -> URL:
-    base = getattr(config, f"{provider}_upstream").rstrip("/")
+def _url(config: Config, provider: str, path: str, request: web.Request) -> URL:
+    base = routes.upstream_for(getattr(config, f"{provider}_upstream").rstrip("/"), request.headers)
+    query = request.rel_url.raw_query_string
     if provider == "openai" and URL(base).path != "/":  # the SDKs' base URLs stand for the version too
         path = path.removeprefix("/v1")
     return URL(f"{base}{path}?{query}" if query else base + path, encoded=True)
@@ -61,7 +62,7 @@ async def forward(request: web.Request) -> web.StreamResponse:
         return refuse(speaks, 426, "WebSocket is not supported; use HTTP")
     if isinstance(body := await read_body(request, speaks), web.Response):
         return body
-    url = _url(gateway.config, provider, path, request.rel_url.raw_query_string)
+    url = _url(gateway.config, provider, path, request)
     send, sent = partial(request.app[UPSTREAM].send, request.method, url), headers.to_provider(request.headers.items())
     dialect = routes.TURNS.get(path) or routes.COUNTS.get(path)
     if request.method != "POST" or dialect is None or dialect.provider != provider:

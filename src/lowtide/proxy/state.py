@@ -1,5 +1,7 @@
 """What handlers find on the application and on a request."""
 
+from pathlib import Path
+
 from aiohttp import web
 
 from lowtide.gateway.gateway import Gateway
@@ -7,6 +9,8 @@ from lowtide.proxy.upstream import Upstream
 
 GATEWAY = web.AppKey("gateway", Gateway)
 UPSTREAM = web.AppKey("upstream", Upstream)
+CONFIG_FILE = web.AppKey("config_file", Path)
+"""The file that the settings came from, or would. An application without it cannot save settings."""
 TENANT = web.RequestKey("tenant", str)
 ADMIN = web.RequestKey("admin", bool)
 """The caller may see every tenant and change the settings."""

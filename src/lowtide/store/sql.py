@@ -151,9 +151,15 @@ class SqlStore:
                     sums[path] += value
         return sums
 
-    def recent_threads(self, tenant: str, limit: int) -> list[dict[str, Any]]:
+    def recent_threads(self, tenant: str, limit: int, offset: int = 0) -> list[dict[str, Any]]:
         """The bills of the threads that were active last."""
-        recent = select(threads.c.thread).where(threads.c.tenant == tenant).order_by(threads.c.at.desc()).limit(limit)
+        recent = (
+            select(threads.c.thread)
+            .where(threads.c.tenant == tenant)
+            .order_by(threads.c.at.desc())
+            .limit(limit)
+            .offset(offset)
+        )
         query = select(
             ledger.c.thread,
             func.max(ledger.c.session).label("session"),

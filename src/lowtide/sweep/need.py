@@ -55,7 +55,7 @@ FEATURES = {
     "spent": "it is a stale read or a superseded failure",
     "log_mentions": "the number of outputs that name its file",
     "log_age": "turns since it arrived",
-    "log_edit_idle": "turns since the thread's last edit, if it has made one",
+    "log_edit_idle": "turns since the thread's last edit, or since its start",
 }
 PROSE_SUFFIXES = (".md", ".rst", ".txt", ".json", ".jsonl", ".csv", ".log", ".patch", ".diff")
 
@@ -75,7 +75,7 @@ def features(item: Item, turn: int, last_edit: int | None, mentions: int) -> tup
         item.spent is not None,
         log(1 + mentions),
         log(1 + turn - item.turn),
-        0.0 if last_edit is None else log(1 + turn - last_edit),
+        log(1 + turn - (last_edit or 0)),
     )
 
 

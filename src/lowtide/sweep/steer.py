@@ -110,7 +110,7 @@ def apply(thread: Thread, chosen: Sequence[Option], scope: Scope, note_at: int) 
         freed = item.chars - PLACEHOLDER_CHARS * bool(item.output)
         carried = len(entry) + 1 + len(NOTE) * (not drops)
         drops.append(Drop(item.call.id, item.side, candidate.component or fallback, kept, freed, carried))
-        originals.append(replace(stored, shown=kept))
+        originals.append(replace(stored, component=drops[-1].component, shown=kept))
     last = candidates[-1].item
     note = Edit(note=NOTE.format(tool=EXPAND_TOOL, entries="\n".join(entries)))
     start = min(candidate.item.position for candidate in candidates)

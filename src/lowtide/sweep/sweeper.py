@@ -44,7 +44,7 @@ def _method(situation: Situation, config: Config) -> str:
         return "cannot_expand"
     if request.held is not None:
         return "provider_holds_history"
-    if not thread.clearing and (not situation.bound or config.reasoning == "may_drop"):
+    if not thread.clearing and (not situation.bound or (thread.terms.may_drop and config.reasoning == "may_drop")):
         return "rewrite"
     if not thread.dialect.can_clear or situation.compacting:
         return "bound_reasoning" if thread.has_reasoning else "rewrite"

@@ -25,5 +25,5 @@ class Anthropic:
     spoken = staticmethod(messages.spoken)
     join = staticmethod(messages.join)
 
-    def splicer(self, streamed: bool, expand: bool) -> Splicer:
+    def splicer(self, streamed: bool, expand: bool, hide_usage: bool = False) -> Splicer:
         return reply.StreamSplicer(expand) if streamed else reply.WholeSplicer(expand)

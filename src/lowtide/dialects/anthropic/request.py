@@ -22,6 +22,9 @@ from lowtide.dialects.base import Clearing, Dressing, Entry, Head, Headers, Refu
 from lowtide.dialects.wire import Fields, Unreadable, array, canonical, dumps, field, loads, raw, unmask
 
 CLEARING_BETA = "context-management-2025-06-27"
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
+ADAPTIVE = {"type": "adaptive"}
+THINKING_ON = ("adaptive", "enabled")
 CACHE_SETTINGS = ("tool_choice", "thinking", "output_config", "speed")
 BILLING_LINE = "x-anthropic-billing-header"  # Claude Code's first system block, which may differ on every request
 ERROR_TYPES = {
@@ -113,9 +116,16 @@ def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wi
         management = field(fields, "context_management", Json, {})
         edits = [*(management.get("edits") or []), _clearing_edit(dressing.clearing, dressing.calls)]
         fields["context_management"] = raw(management | {"edits": edits})
-        if CLEARING_BETA not in (betas := headers.get("anthropic-beta", "")):
-            headers = {**headers, "anthropic-beta": f"{betas},{CLEARING_BETA}".lstrip(",")}
+        headers = _with_beta(headers, CLEARING_BETA)
+    if dressing.may_drop and (thinking := field(fields, "thinking", Json, ADAPTIVE)).get("type") in THINKING_ON:
+        fields["thinking"] = raw(thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}})
+        headers = _with_beta(headers, BINDING_BETA)
     return Wire(unmask(dumps(fields)), headers)
+
+
+def _with_beta(headers: Headers, beta: str) -> Headers:
+    betas = headers.get("anthropic-beta", "")
+    return headers if beta in betas else {**headers, "anthropic-beta": f"{betas},{beta}".lstrip(",")}
 
 
 def _clearing_edit(clearing: Clearing, calls: int) -> Json:
