@@ -151,7 +151,9 @@ def test_copied_history_is_billed_once(save):
     folder = save("first.jsonl", session(steps[:4])).parent
     assert audit(folder) == whole
     save("forked.jsonl", session([*steps[:3], ("other", 40)]))
-    assert audit(folder)["turns"] == 7
+    forked = audit(folder, preset="off")
+    assert forked["turns"] == 7
+    assert whole["baseline_usd"] < forked["baseline_usd"] == forked["actual_usd"] < 1.2 * whole["baseline_usd"]
     save("same-words-another-day.jsonl", session(steps, start=86400))
     assert audit(folder)["turns"] == 13
 

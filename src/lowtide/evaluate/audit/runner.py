@@ -77,7 +77,7 @@ def run(files: Sequence[Path], options: Options, workers: int, progress: Progres
                 outlines.append((path, found))
             progress("Reading files", done, len(files))
         jobs, done = sorted(survey.plan(outlines), key=lambda job: -job.turns), 0  # so that all end together
-        total = sum(job.turns for job in jobs)
+        progress("Replaying turns", done, total := sum(job.turns for job in jobs))
         for job, results in zip(jobs, each(partial(_play, options), jobs), strict=True):
             if isinstance(results, str):
                 findings.skipped[str(job.path)] = results

@@ -10,6 +10,8 @@ Json = dict[str, Any]
 
 NOT_RECORDED = "(not recorded)"
 """Stands where a provider requires content and the log has none."""
+EARLIEST_DATE = 1e9
+"""A smaller time counts from the start of its conversation."""
 
 
 class Unreadable(Exception):
@@ -54,7 +56,7 @@ class Recording(Struct, frozen=True):
     inherited: int = 0
     """How many leading turns another recording already holds (after a rewind or a fork): history, not to be billed."""
     started: float | None = None
-    """When the first reply was logged, on the log's own clock."""
+    """The Unix time of the first reply, if the log has dates."""
     family: str = ""
     """The kind of agent, if the log says more about that than its format does."""
     subagent: bool = False
@@ -133,7 +135,8 @@ class Draft:
         model = models.most_common(1)[0][0] if models else self.model
         started = next((exchange.at for exchange in self.exchanges if exchange.at is not None), None)
         played = self.system or None, self.tools, messages, self._turns(started or 0.0), self.inherited
-        return Recording(id, format, model, *played, started, self.family, self.subagent)
+        dated = started if started and started > EARLIEST_DATE else None
+        return Recording(id, format, model, *played, dated, self.family, self.subagent)
 
     def _turns(self, start: float) -> list[Turn]:
         latest, turns = start, []
