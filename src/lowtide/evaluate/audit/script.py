@@ -175,7 +175,7 @@ class Played(Anthropic):
     def __init__(self, script: Script) -> None:
         self.provider, self.can_clear = script.provider, script.provider == "anthropic"
         self._can_ping = script.model.rules.breakpoints > 0  # at OpenAI, prewarming came with breakpoints
-        head = replace(request.parse(script.head, {}), subagent=script.subagent)
+        head = replace(request.parse(script.head, {}), subagent=script.subagent, fixed_lifetime=not self.can_clear)
         self._head = replace(head, head_chars=head.head_chars + round(script.unlogged * script.ratio))
         self.entries: Sequence[Entry] = ()
         """The history of the request that is parsed next."""
