@@ -113,7 +113,7 @@ async def test_bad_input_comes_back_unchanged_with_the_reason(proxy, body, query
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     said, out = await compact(proxy, data, query)
     assert out == data
-    assert reason in said["reason"]
+    assert reason in said["reason"] and said["reason"].isascii()
 
 
 @pytest.mark.parametrize("build", [messages, chat])

@@ -47,9 +47,9 @@ def doctor(provider, tmp_path, monkeypatch):
     return doctor
 
 
-def install(folder, script):
-    (folder / "claude").write_text(f"#!/bin/sh\n{script}\n")
-    (folder / "claude").chmod(0o755)
+def install(folder, script, name="claude"):
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
 
 
 def test_a_sound_setup_passes_and_no_key_is_sent(doctor, provider, tmp_path, monkeypatch):
@@ -82,6 +82,10 @@ def test_each_fault_in_the_setup_is_named(doctor, provider, home, tmp_path, monk
     fails("store", "not a database")
     install(tmp_path, "exec node")
     fails("claude", "node")
+    install(tmp_path, "echo 1.0", "codex")
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
+    (tmp_path / "config.toml").write_text("model =")
+    fails("codex", "cannot read Codex's settings")
     monkeypatch.setenv("CLAUDE_CODE_USE_BEDROCK", "1")
     fails("claude", "CLAUDE_CODE_USE_BEDROCK")
     (home / "config.yaml").write_text("presett: safe\n")
@@ -108,6 +112,15 @@ def test_live_from_the_command_line(doctor, provider, monkeypatch, args, answer)
     assert {check: result.found[check].split()[0] for check in ALL_WELL} == ALL_WELL | {PING: "note"}
     assert f"cost ${provider.dollars:.4f}." in result.stderr
     assert provider.log[-1].headers["x-api-key"] == KEY
+
+
+def test_the_key_goes_to_the_base_url_that_it_was_set_up_with(provider, home, tmp_path, monkeypatch):
+    home.mkdir()
+    (home / "config.yaml").write_text(f"anthropic_upstream: {provider.url}/other\nopenai_upstream: {provider.url}\n")
+    for name, value in {"PATH": tmp_path, "ANTHROPIC_BASE_URL": provider.url, "ANTHROPIC_AUTH_TOKEN": KEY}.items():
+        monkeypatch.setenv(name, str(value))
+    assert CliRunner().invoke(app, ["doctor", "--live", "--yes", "--no-wait"]).exit_code == 0
+    assert {(r.path, r.headers["authorization"]) for r in provider.log if r.raw} == {("/v1/messages", f"Bearer {KEY}")}
 
 
 async def examine(provider, model="claude-sonnet-5-6"):

@@ -52,8 +52,8 @@ def doctor(
 
     report = _Report(quiet=as_json)
     flags = {"anthropic_upstream": anthropic_upstream, "openai_upstream": openai_upstream}
-    for setting, variables in ANY_COMMAND.upstreams.items():  # as `lowtide run` does: a key belongs to its base URL
-        flags[setting] = flags[setting] or next(filter(None, map(os.environ.get, variables)), None)
+    named = ANY_COMMAND.wire("", ()).upstreams  # a key belongs to the base URL that it was set up with
+    flags = {setting: flag or named[setting] for setting, flag in flags.items()}
     credentials = _credentials() if live else {}
     settings = run_loop(_check_setup(report, config, flags))
     if live and settings and not report.failed("anthropic upstream"):

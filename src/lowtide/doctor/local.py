@@ -112,5 +112,9 @@ def agent(name: str, agent: Agent) -> Finding:
         return Finding(name, "note", f"{program} did not give its version in {WAIT_SECONDS} s")
     if ran.returncode in CANNOT_RUN or ran.returncode < 0:
         return Finding(name, "fail", f"cannot run {program}: {ran.stderr.strip()[:200] or ran.returncode}")
+    try:
+        agent.wire(program, ())
+    except UserError as problem:
+        return Finding(name, "fail", str(problem))
     version = "" if ran.returncode else ran.stdout.strip().partition("\n")[0][:80]  # not all have the option
     return Finding(name, "ok", ", ".join(filter(None, (program, version))))

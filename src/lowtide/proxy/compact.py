@@ -1,6 +1,6 @@
 """`POST /compact`."""
 
-from functools import cache, partial
+from functools import lru_cache, partial
 
 from aiohttp import web
 
@@ -15,7 +15,7 @@ from lowtide.proxy.state import GATEWAY, TENANT
 routes = web.RouteTableDef()
 REASON_CHARS = 300
 
-_compactor = cache(Compactor)
+_compactor = lru_cache(maxsize=1)(Compactor)
 
 
 @routes.post("/compact")

@@ -1,0 +1,192 @@
+"""`hosts.py [--turns N] [--sizes KB ...]`: the time that each host adds to a turn with no sweep, as a Markdown table.
+
+A conversation of each size grows by one tool call and its 1.5 kB output a turn. Each request is sent both straight to
+a canned upstream in another process and through the host, and the difference is taken; all of a call to /compact is
+added time. Replies are not streamed. The default preset runs, planner included, but no batch is large enough to sweep.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from statistics import median, quantiles
+from tempfile import TemporaryDirectory
+
+import httpx2
+import msgspec
+from aiohttp import web
+
+import lowtide
+
+NEVER_SWEEP = {"components": {"coref": {"min_batch_frac": 1.0}}}
+OLD_OUTPUT, NEW_OUTPUT, WARM_UP = 4000, 1500, 3
+SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
+SYSTEM = "You are a careful engineer. " * 100
+WORDS = ("tide", "shore", "gull", "rope", "mast", "wave", "dune", "kelp", "pier", "salt", "wind", "reef")
+
+
+class Messages:
+    name, path, history = "Anthropic Messages", "/v1/messages", "messages"
+    fields = {
+        "model": "claude-opus-5-6",
+        "max_tokens": 4000,
+        "system": SYSTEM,
+        "tools": [{"name": "Bash", "input_schema": SCHEMA}],
+        "cache_control": {"type": "ephemeral"},
+    }
+
+    def call(self, id):
+        return {"role": "assistant", "content": [{"type": "tool_use", "id": id, "name": "Bash", "input": command(id)}]}
+
+    def result(self, id, text):
+        return {"role": "user", "content": [{"type": "tool_result", "tool_use_id": id, "content": text}]}
+
+    def reply(self, id, cached):
+        usage = {"input_tokens": 5, "cache_read_input_tokens": cached, "output_tokens": 20}
+        return {"id": id, "type": "message", **self.call(id), "stop_reason": "tool_use", "usage": usage}
+
+
+class Responses:
+    name, path, history = "OpenAI Responses", "/v1/responses", "input"
+    tools = [{"type": "function", "name": "Bash", "parameters": SCHEMA}]
+    fields = {"model": "gpt-5.6-sol", "instructions": SYSTEM, "tools": tools, "store": False}
+
+    def call(self, id):
+        return {"type": "function_call", "call_id": id, "name": "Bash", "arguments": json.dumps(command(id))}
+
+    def result(self, id, text):
+        return {"type": "function_call_output", "call_id": id, "output": text}
+
+    def reply(self, id, cached):
+        usage = {"input_tokens": cached + 5, "input_tokens_details": {"cached_tokens": cached}, "output_tokens": 20}
+        return {"id": id, "object": "response", "status": "completed", "output": [self.call(id)], "usage": usage}
+
+
+class Chat:
+    name, path, history = "OpenAI Chat", "/v1/chat/completions", "messages"
+    fields = {"model": "gpt-5.4", "tools": [{"type": "function", "function": {"name": "Bash", "parameters": SCHEMA}}]}
+
+    def call(self, id):
+        function = {"name": "Bash", "arguments": json.dumps(command(id))}
+        return {"role": "assistant", "tool_calls": [{"id": id, "type": "function", "function": function}]}
+
+    def result(self, id, text):
+        return {"role": "tool", "tool_call_id": id, "content": text}
+
+    def reply(self, id, cached):
+        usage = {"prompt_tokens": cached + 5, "prompt_tokens_details": {"cached_tokens": cached}}
+        choice = {"index": 0, "message": self.call(id), "finish_reason": "tool_calls"}
+        return {"id": id, "object": "chat.completion", "choices": [choice], "usage": usage | {"completion_tokens": 20}}
+
+
+APIS = {api.path: api for api in (Messages(), Responses(), Chat())}
+
+
+def command(id):
+    return {"command": f"./survey {id}"}
+
+
+def output(rng, size):
+    lines = (f"{' '.join(rng.choices(WORDS, k=9))} site_{rng.randrange(5000)}" for _ in range(size // 55))
+    return "\n".join(lines)
+
+
+def serve_upstream(listener):
+    async def answer(request):
+        cached = len(await request.read()) // 3
+        return web.json_response(APIS[request.path].reply(request.headers["x-call"], cached))
+
+    app = web.Application(client_max_size=2**26)
+    app.router.add_post("/{path:.*}", answer)
+    web.run_app(app, sock=listener, print=None, access_log=None)
+
+
+@contextmanager
+def upstream():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        process = multiprocessing.Process(target=serve_upstream, args=(listener,))
+        process.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def proxy(home, config):
+    command = [sys.executable, "-m", "lowtide", "serve", "--port", "0", "--config", config]
+    with subprocess.Popen(command, env=os.environ | {"LOWTIDE_HOME": home}, stdout=subprocess.PIPE, text=True) as child:
+        try:
+            yield next(word for word in child.stdout.readline().split() if word.startswith("http://")).rstrip(".")
+        finally:
+            child.terminate()
+
+
+def timed(client, url, body, id):
+    began = time.perf_counter()
+    response = client.post(url, content=body, headers={"content-type": "application/json", "x-call": id})
+    elapsed = 1000 * (time.perf_counter() - began)
+    assert response.status_code == 200 and "x-lowtide-reason" not in response.headers, response.text[:300]
+    time.sleep(0.005)  # an agent runs its tool here, and lowtide finishes its books
+    return elapsed
+
+
+def measure(api, size, turns, through, direct):
+    """Milliseconds added to each turn. `size` is that of the middle one."""
+    rng = random.Random(size)
+    history = [{"role": "user", "content": f"Survey coast {time.time_ns()}."}]
+
+    def body():
+        return msgspec.json.encode(api.fields | {api.history: history})
+
+    def grow(chars):
+        id = f"call_{len(history)}"
+        history.extend((api.call(id), api.result(id, output(rng, chars))))
+
+    through(body(), "call_1")  # the thread begins through lowtide, as real ones do
+    for _ in range(max(1, (size - len(body()) - (WARM_UP + turns // 2) * (NEW_OUTPUT + 250)) // (OLD_OUTPUT + 250))):
+        grow(OLD_OUTPUT)
+    added = []
+    for _ in range(WARM_UP + turns):
+        request = body(), f"call_{len(history)}"
+        added.append(through(*request) - direct(*request))
+        grow(NEW_OUTPUT)
+    return added[WARM_UP:]
+
+
+def main(turns, sizes):
+    print("Added milliseconds a turn: median (90th percentile).\n")
+    print("| API | Host |", " | ".join(f"{kb / 1000:g} MB" if kb >= 1000 else f"{kb} kB" for kb in sizes), "|")
+    print("|---|---|" + "--:|" * len(sizes))
+    with TemporaryDirectory() as home, upstream() as provider, httpx2.Client(trust_env=False, timeout=60) as plain:
+        config = Path(home, "config.yaml")
+        config.write_text(json.dumps(NEVER_SWEEP | {"anthropic_upstream": provider, "openai_upstream": provider}))
+        with proxy(home, config) as served, lowtide.Lowtide(config=config, home=home) as tide:
+            for api in APIS.values():
+                straight = partial(timed, plain, provider + api.path)
+                hosts = {
+                    "proxy": (partial(timed, plain, served + api.path), straight),
+                    "library": (partial(timed, tide.wrap(plain), provider + api.path), straight),
+                    "`/compact`": (partial(timed, plain, f"{served}/compact"), lambda *_: 0),
+                }
+                for host, ways in hosts.items():
+                    runs = (measure(api, 1000 * kb, turns, *ways) for kb in sizes)
+                    cells = (f"{median(ms):.1f} ({quantiles(ms, n=10)[-1]:.1f})" for ms in runs)
+                    print(f"| {api.name} | {host} |", " | ".join(cells), "|", flush=True)
+            stats = tide.stats()
+            assert stats["requests"] and not (stats["sweeps"] or stats["errors"] or stats["unpriced_requests"]), stats
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=30)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[50, 400, 4000], metavar="KB")
+    main(**vars(parser.parse_args()))
