@@ -1,20 +1,53 @@
 """`lowtide demo`."""
 
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
 from lowtide.cli import report
+from lowtide.cli.dashboard import Port, until_stopped
 from lowtide.cli.options import run_loop
 
+if TYPE_CHECKING:
+    from lowtide.store import SqlStore
 
-def demo() -> None:
+BANNER = "A simulation, from lowtide demo. This data and these settings are discarded when it stops."
+
+
+def demo(
+    dashboard: Annotated[
+        bool | None, typer.Option(help="Serve the dashboard over the demo's data. Default: ask, on a terminal.")
+    ] = None,
+    port: Port = 0,
+) -> None:
     """Play a simulated day of coding with and without lowtide, and show both bills. Needs no key."""
-    from pathlib import Path
     from tempfile import TemporaryDirectory
 
+    from lowtide.config import Config
+    from lowtide.dashboard.standalone import serve
+    from lowtide.store import open_store
+
+    with TemporaryDirectory(prefix="lowtide-demo-") as folder:
+        store = open_store(Path(folder))
+        try:
+            _compare(store)
+            ask = dashboard is None and sys.stdin.isatty() and sys.stdout.isatty()
+            if dashboard or (ask and typer.confirm("See it turn by turn in the dashboard?", default=True)):
+                until_stopped(serve(Config(), store, Path(folder, "config.yaml"), port, ask, BANNER))
+            elif not ask:
+                print("To see it turn by turn: `lowtide demo --dashboard`.")
+        finally:
+            store.engine.dispose()
+
+
+def _compare(store: "SqlStore") -> None:
     from rich.console import Console
 
     from lowtide.core.ports import LOCAL
     from lowtide.demo import play, story
     from lowtide.ledger.stats import summarize
-    from lowtide.store import open_store
 
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(
@@ -23,21 +56,16 @@ def demo() -> None:
         f"Playing {len(story.STEPS)} turns of coding over {play.SECONDS / 3600:.1f} hours, with breaks, twice...\n",
         sep="\n",
     )
-    with TemporaryDirectory(prefix="lowtide-demo-") as folder:
-        store = open_store(Path(folder))
-        try:
-            direct, through = run_loop(play.play(None)), run_loop(play.play(store))
-            bills = report.table("the provider's bill", "direct", "through lowtide")
-            for part, dollars in direct.parts.items():
-                bills.add_row(part, report.dollars(dollars), report.dollars(through.parts[part]))
-            bills.add_row("total", report.dollars(direct.dollars), report.dollars(through.dollars), style="bold")
-            bills.add_row("requests, with pings and expands", str(direct.requests), str(through.requests))
-            bills.add_row("reasoning blocks lost", str(direct.reasoning_lost), str(through.reasoning_lost))
-            saved, stats = direct.dollars - through.dollars, summarize(store.sums(LOCAL))
-            console.print(bills)
-            console.print(f"\nSaved {report.dollars(saved)} ({saved / direct.dollars:.0%}).", style="bold", end=" ")
-            console.print(f"lowtide's own ledger makes it {report.dollars(stats['net_saved_usd'])}, by:\n")
-            console.print(report.components(stats))
-            console.print("\nA long day with breaks suits lowtide. `lowtide audit` replays your own logs.")
-        finally:
-            store.engine.dispose()
+    direct, through = run_loop(play.play(None)), run_loop(play.play(store))
+    bills = report.table("the provider's bill", "direct", "through lowtide")
+    for part, dollars in direct.parts.items():
+        bills.add_row(part, report.dollars(dollars), report.dollars(through.parts[part]))
+    bills.add_row("total", report.dollars(direct.dollars), report.dollars(through.dollars), style="bold")
+    bills.add_row("requests, with pings and expands", str(direct.requests), str(through.requests))
+    bills.add_row("reasoning blocks lost", str(direct.reasoning_lost), str(through.reasoning_lost))
+    saved, stats = direct.dollars - through.dollars, summarize(store.sums(LOCAL))
+    console.print(bills)
+    console.print(f"\nSaved {report.dollars(saved)} ({saved / direct.dollars:.0%}).", style="bold", end=" ")
+    console.print(f"lowtide's own ledger makes it {report.dollars(stats['net_saved_usd'])}, by:\n")
+    console.print(report.components(stats))
+    console.print("\nA long day with breaks suits lowtide. `lowtide audit` replays your own logs.")

@@ -1,5 +1,113 @@
-"""The dashboard's routes."""
+"""The dashboard's routes. The pages are imported, queried and drawn off the event loop, on first use."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
 
 from aiohttp import web
+from msgspec import Struct
+
+from lowtide.config import Config
+from lowtide.proxy.own import PRIVATE
+from lowtide.proxy.state import ADMIN, CONFIG_FILE, GATEWAY, TENANT
+from lowtide.store import SqlStore
+
+BANNER = web.AppKey("banner", str)
+"""Shown on every page."""
+STANDALONE = web.AppKey("standalone", bool)
+"""No proxy runs in this process."""
+
+MAX_FORM = 1_000_000
+ASSETS = {"style.css": "text/css", "icon.svg": "image/svg+xml"}
+HEADERS = PRIVATE | {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",  # under no-referrer a browser would send our own forms with `Origin: null`
+}
 
 routes = web.RouteTableDef()
+
+
+class Visit(Struct, frozen=True, kw_only=True):
+    """One request for a page."""
+
+    store: SqlStore
+    now: float
+    caller: str
+    admin: bool
+    page: str
+    id: str
+    query: Mapping[str, str]
+    form: Mapping[str, str] | None
+    config_file: Path | None
+    running: Config | None
+    banner: str
+
+    @property
+    def tenant(self) -> str:
+        """Whose data is shown. `pages.answer` has checked that the caller may see it."""
+        return self.query.get("tenant") or self.caller
+
+
+class Answer(Struct, frozen=True):
+    text: str
+    status: int = 200
+    content_type: str = "text/html"
+    location: str = ""
+
+
+@routes.get("/dashboard/{name:(?:style\\.css|icon\\.svg)}")
+async def asset(request: web.Request) -> web.Response:
+    name = request.match_info["name"]
+    body = await request.app[GATEWAY].background.call((files(__package__) / "static" / name).read_bytes)
+    return web.Response(body=body, content_type=ASSETS[name], headers=HEADERS)
+
+
+@routes.route("*", "/dashboard")
+@routes.route("*", "/dashboard/{rest:.*}")
+async def page(request: web.Request) -> web.Response:
+    """Takes every path and method under /dashboard, so that none is relayed to a provider."""
+    app, form = request.app, None
+    name, _, id = request.match_info.get("rest", "").partition("/")
+    if (request.method, name) == ("POST", "settings"):
+        form = await _form(request)
+    elif request.method not in ("GET", "HEAD"):
+        raise web.HTTPMethodNotAllowed(request.method, ["GET", "HEAD"])
+    gateway = app[GATEWAY]
+    visit = Visit(
+        store=gateway.store,
+        now=gateway.clock.now(),
+        caller=request[TENANT],
+        admin=request[ADMIN],
+        page=name,
+        id=id,
+        query=request.query,
+        form=form,
+        config_file=app.get(CONFIG_FILE),
+        running=None if app.get(STANDALONE) else gateway.config,
+        banner=app.get(BANNER, ""),
+    )
+    answer = await gateway.background.call(_answer, visit)
+    headers = HEADERS | ({"Location": answer.location} if answer.location else {})
+    return web.Response(text=answer.text, status=answer.status, content_type=answer.content_type, headers=headers)
+
+
+async def _form(request: web.Request) -> dict[str, str]:
+    # The proxy's guard has refused every Origin but our own. A browser names one on each POST, so none is no proof.
+    if "Origin" not in request.headers or request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+        raise web.HTTPForbidden(text="Settings can be changed only from the dashboard's own page.\n")
+    if request.content_type != "application/x-www-form-urlencoded":
+        raise web.HTTPUnsupportedMediaType(text="Send the settings form, URL-encoded.\n")
+    try:
+        return {name: str(value) for name, value in (await request.clone(client_max_size=MAX_FORM).post()).items()}
+    except (ValueError, LookupError):
+        raise web.HTTPBadRequest(text="The form is not text in its declared charset.\n") from None
+
+
+def _answer(visit: Visit) -> Answer:
+    from lowtide.dashboard import pages
+
+    return pages.answer(visit)

@@ -52,7 +52,7 @@ TASKS = (
     Task(2 * MINUTE, "Good. Convert at the day's fixing before adding.", "fx", ("currency", "taxes", "accounts")),
     Task(12 * MINUTE, "Back from stand-up. Cap totals at the contract's limit.", "caps", ("shipments", "carriers")),
     Task(3 * MINUTE, "Duty needs the new de minimis rule too.", "de_minimis", ("customs", "accounts", "shipments")),
-    Task(3 * HOUR, "Sorry, long lunch. Retried deliveries count twice.", "once", ("webhooks", "tracking", "exports")),
+    Task(2 * HOUR, "Sorry, long lunch. Retried deliveries count twice.", "once", ("webhooks", "tracking", "exports")),
     Task(18 * MINUTE, "Finance wants refunds netted in the export.", "netting", ("refunds", "exports", "invoices")),
     Task(8 * MINUTE, "Add the peak season uplift to zones and lines.", "uplift", ("rates", "invoices", "carriers")),
 )

@@ -1,0 +1,146 @@
+import re
+from html import unescape
+
+import msgspec
+import pytest
+import yaml
+from msgspec.structs import replace
+
+from lowtide.config import Config, load
+from lowtide.dashboard import form
+
+
+@pytest.fixture
+async def save(site):
+    """Loads the page and submits some fields. Gives the complaint, or "" if they were saved."""
+    client = await site()
+
+    async def submit(fields):
+        stamp = re.search(r'name="stamp" value="(.*?)"', await (await client.get("/dashboard/settings")).text())[1]
+        data, headers = {"stamp": stamp} | fields, {"Origin": site.url}
+        html = await (await client.post("/dashboard/settings", data=data, headers=headers)).text()
+        return "" if "Saved." in html else unescape(re.search(r'role="alert">(.*?)</p>', html, re.DOTALL)[1])
+
+    return submit
+
+
+async def test_every_setting_of_the_schema_has_a_field(site):
+    schema = msgspec.json.schema(Config)
+
+    def leaves(node, path):
+        if "$ref" not in node:
+            return [".".join(path)]
+        inner = schema["$defs"][node["$ref"].rpartition("/")[2]]["properties"]
+        return [leaf for name, child in inner.items() for leaf in leaves(child, (*path, name))]
+
+    html = await (await (await site()).get("/dashboard/settings")).text()
+    assert sorted(re.findall(r'id="[\w.]+" name="([\w.]+)"', html)) == sorted(leaves(schema, ()))
+
+
+async def test_every_default_can_be_typed_as_it_is_shown(save, file):
+    defaults = form.plain(Config())
+    assert not await save({f.name: f.text(defaults) for section in form.sections() for f in section.fields})
+    assert load(file) == Config() and len(file.read_text().splitlines()) > 50
+    assert file.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "written"),
+    [
+        ("preset", "off", "off"),
+        ("ca_file", " no ", "no"),
+        ("ca_file", "a\nport: 1", "a\nport: 1"),
+        ("text_outputs", "true", True),
+        ("idle_days", "0.5", 0.5),
+        ("pipeline", "dedup, mask,", ["dedup", "mask"]),
+        ("pipeline", "[]", []),
+        ("allowed_hosts", '["a,b", "on"]', ["a,b", "on"]),
+        ("models", "x.y:\r\n  input: 0.00001\r\n  output: 2", {"x.y": {"input": 0.00001, "output": 2}}),
+    ],
+)
+async def test_what_is_typed_is_what_is_read_back(save, file, name, typed, written):
+    assert not await save({name: typed})
+    assert getattr(load(file), name) == getattr(msgspec.convert({name: written}, Config), name)
+    assert list(yaml.safe_load(file.read_text())) == [name]
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"port": "many"}, "`port`: Expected `int`"),
+        ({"idle_days": "1,5"}, "`idle_days`: Expected `float`"),
+        ({"pipeline": "dedupe"}, "try dedup"),
+        ({"models": "a: ["}, "`models` is not YAML"),
+        ({"models": "a: &a {}\nb: *a"}, "alias"),
+        ({"models": "a: {inptu: 1}"}, "did you mean `input`"),
+        ({"port": "1", "stamp": "old"}, "has changed since"),
+    ],
+)
+async def test_a_refused_change_leaves_the_file(save, file, fields, complaint):
+    file.write_text("port: 4100\n")
+    assert complaint in await save(fields)
+    assert (file.read_text(), list(file.parent.iterdir())) == ("port: 4100\n", [file])
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (b"# only a comment", "# only a comment\nport: 1\n"),
+        (b"\xef\xbb\xbfpreset: off\r\nport: 2\r\n", "preset: off\nport: 1\n"),
+        (b"sweep:\n  keep_turns: 9\nport: 2 # why\n", "port: 1 # why\n"),
+        (b"sweep:\n  keep_turns: 9\n  caution: 2\n", "sweep:\n  caution: 2\nport: 1\n"),
+    ],
+)
+async def test_the_rest_of_the_file_stays(save, file, before, after):
+    file.write_bytes(before)
+    assert not await save({"port": "1", "sweep.keep_turns": ""})
+    assert file.read_text() == after
+
+
+async def test_a_linked_file_keeps_its_link_and_mode(save, file, tmp_path):
+    (real := tmp_path / "real.yaml").write_text("port: 2\n")
+    real.chmod(0o640)
+    file.symlink_to(real)
+    assert not await save({"port": "1"})
+    assert (file.is_symlink(), real.read_text(), real.stat().st_mode & 0o777) == (True, "port: 1\n", 0o640)
+
+
+async def test_a_shared_anchor_is_not_changed_in_passing(save, file):
+    file.write_text(text := "components:\n  keepalive: &caps {thread_usd: 1}\n  cachettl: *caps\n")
+    assert "anchor" in await save({"components.keepalive.thread_usd": "9"})
+    assert file.read_text() == text
+
+
+async def test_a_secret_is_kept_and_never_shown(site, save, file, monkeypatch):
+    sections = [
+        replace(section, fields=[replace(field, secret=field.name == "ca_file") for field in section.fields])
+        for section in form.sections()
+    ]
+    monkeypatch.setattr(form, "sections", lambda: sections)
+    file.write_text("ca_file: hush-hush\n")
+    assert not await save({"ca_file": "", "port": "1"})
+    assert load(file).ca_file == "hush-hush"
+    html = await (await (await site(ca_file="")).get("/dashboard/settings")).text()
+    assert "hush-hush" not in html and "set, and not shown" in html
+
+
+async def test_a_broken_file_is_named(site, file):
+    client = await site()
+    file.write_text("prot: 1\n")
+    response = await client.get("/dashboard/settings")
+    assert response.status == 409 and "did you mean `port`" in await response.text()
+
+
+async def test_only_a_small_form_from_our_own_page_is_taken(site, file):
+    client, fields = await site(), {"stamp": "none", "preset": "off"}
+    ours = {"Origin": site.url}
+    for status, request in [
+        (403, {"data": fields}),
+        (403, {"data": fields, "headers": {"Origin": "null"}}),
+        (403, {"data": fields, "headers": ours | {"Sec-Fetch-Site": "same-site"}}),
+        (415, {"json": fields, "headers": ours}),
+        (413, {"data": fields | {"models": "x" * 1_000_000}, "headers": ours}),
+    ]:
+        assert (await client.post("/dashboard/settings", **request)).status == status
+    assert (await client.get("/dashboard/settings", params=fields)).status == 200
+    assert not file.exists()
