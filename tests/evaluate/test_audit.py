@@ -145,6 +145,13 @@ def test_the_direct_bill_follows_the_logged_usage(save, usage):
     assert any("no use of the cache" in note for note in report["notes"]) == ("input_tokens" in usage(0))
 
 
+def test_a_cache_that_outlasts_long_pauses_was_bought_for_an_hour(save):
+    steps = [(f"p{n}", 900 * n) for n in range(5)]
+    named = audit(save("a.jsonl", session(steps, usage=lambda n: cached(n, long=True))))
+    assert audit(save("a.jsonl", session(steps, usage=cached))) == named
+    assert named["presets"]["codesafe"]["components"].get("keepalive", 0) <= 0
+
+
 def test_copied_history_is_billed_once(save):
     steps = [(f"p{n}", 10 * n) for n in range(6)]
     whole = audit(save("resumed.jsonl", session(steps)))

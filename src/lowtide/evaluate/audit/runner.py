@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from lowtide.config import Config
 from lowtide.dialects.base import Usage
 from lowtide.dialects.wire import dumps
-from lowtide.economics.models import Model
 from lowtide.evaluate import logs
 from lowtide.evaluate.audit import heldout, needs, replay, script, survey
 
@@ -124,9 +123,9 @@ def _result(recording: logs.Recording, lessons: dict[str, float], options: Optio
         result.held_out = list(heldout.Future(needs.messages(recording)).scores(options.config.components.coref))
     if model.tiers:
         played = script.prepare(recording, model, own=not options.model)
-        result.direct, result.uncached = replay.direct(played), played.uncached
+        result.direct, result.uncached = replay.direct(played), not (played.lifetime or model.rules.implicit)
         result.bills = {name: replay.Replay(played, config, lessons).run() for name, config in options.configs.items()}
-        result.logged_usd = None if options.model else _logged_usd(turns, model)
+        result.logged_usd = None if options.model else _logged_usd(turns, played)
         called = {block.get("name") for message in recording.messages for block in message["content"]}
         result.tools = [
             Tool(tool["name"], script.tokens(dumps(tool).decode(), played.ratio), tool["name"] in called)
@@ -135,10 +134,11 @@ def _result(recording: logs.Recording, lessons: dict[str, float], options: Optio
     return result
 
 
-def _logged_usd(turns: Sequence[logs.Turn], model: Model) -> float | None:
-    usages = [
-        Usage(u.input, u.cache_read, u.cache_write - u.cache_write_1h, u.cache_write_1h, u.output)
-        for turn in turns
-        if (u := turn.usage)
-    ]
-    return sum(model.cost(usage) or 0.0 for usage in usages) if len(usages) == len(turns) else None
+def _logged_usd(turns: Sequence[logs.Turn], played: script.Script) -> float | None:
+    usages, model = [turn.usage for turn in turns if turn.usage], played.model
+    inferred = played.lifetime > model.rules.cache_seconds and not any(usage.cache_write_1h for usage in usages)
+    dollars = 0.0
+    for usage in usages:
+        long = usage.cache_write if inferred else usage.cache_write_1h
+        dollars += model.cost(Usage(usage.input, usage.cache_read, usage.cache_write - long, long, usage.output)) or 0.0
+    return dollars if len(usages) == len(turns) else None

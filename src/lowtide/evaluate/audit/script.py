@@ -59,8 +59,8 @@ class Script(Struct, frozen=True, kw_only=True):
     ratio: float
     unlogged: int
     """Tokens before the history that the log does not hold."""
-    uncached: bool
-    """The client did not ask for caching, where the provider waits to be asked."""
+    lifetime: int
+    """Of the client's cache breakpoints, or 0 if it sets none."""
     beats: list[Beat]
     inherited: int
     subagent: bool
@@ -101,7 +101,12 @@ def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
     texts = [[*message.texts, *needs.items(message).values()] for message in read]
     ratio = _ratio(texts, counted) or CHARS_PER_TOKEN[provider]
     sizes = [sum(tokens(text, ratio) for text in some) for some in texts]
-    lifetime = _lifetime(usages, model.rules)
+    ats = times(recording.turns)
+    lasted = [
+        False,
+        *(usage.cache_read >= HIT * before > 0 for usage, before in zip(usages[1:], counted, strict=False)),
+    ]
+    lifetime = _lifetime(usages, ats, lasted, model.rules)
     mark = {"cache_control": messages.cache_control(lifetime)} if lifetime else {}
 
     tools, system = recording.tools or _stand_in_tools(read), recording.system or "-"
@@ -112,7 +117,7 @@ def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
 
     beats: list[Beat] = []
     history = needs.Needs()
-    for number, (turn, at) in enumerate(zip(recording.turns, times(recording.turns), strict=True)):
+    for number, (turn, at) in enumerate(zip(recording.turns, ats, strict=True)):
         prompt, reply = recording.messages[2 * number : 2 * number + 2]
         marked = prompt | {"content": [*prompt["content"][:-1], prompt["content"][-1] | mark]}
         # What the next prompt counts and the log lacks, such as reasoning and images, is carried as reasoning.
@@ -122,32 +127,35 @@ def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
         reasoning = {"type": "thinking", "thinking": "-" * round(unseen * ratio), "signature": "-"}
         content = [reasoning] * bool(unseen or model.rules.bound) + reply["content"]
         output = max(sizes[2 * number + 1], turn.usage.output if turn.usage else 0)  # some logs count too few
-        lasted = number and usages[number].cache_read >= HIT * counted[number - 1] > 0
         history.add(read[2 * number])
         wires = dumps(prompt), dumps(marked), dumps(reply | {"content": content})
-        beats.append(
-            Beat(at, beats[-1].at if lasted else at, *wires, content, output, history.add(read[2 * number + 1]))
-        )
+        beats.append(Beat(at, ats[number - lasted[number]], *wires, content, output, history.add(read[2 * number + 1])))
     return Script(
         model=model,
         provider=provider,
         head=dumps(head),
         ratio=ratio,
         unlogged=unlogged,
-        uncached=not (lifetime or model.rules.implicit),
+        lifetime=lifetime,
         beats=beats,
         inherited=recording.inherited,
         subagent=recording.subagent,
     )
 
 
-def _lifetime(usages: Sequence[Usage], rules: models.Rules) -> int:
+def _lifetime(usages: Sequence[Usage], ats: Sequence[float], lasted: Sequence[bool], rules: models.Rules) -> int:
     """Of the client's breakpoints, or 0 if it set none. A client is taken to cache unless its log shows otherwise."""
     written = sum(usage.cache_write for usage in usages)
     cacheable = sum(usage.input >= rules.min_cached_tokens for usage in usages)
     if rules.implicit or (cacheable > 1 and not written and not any(usage.cache_read for usage in usages)):
         return 0
-    return rules.long_cache_seconds if 2 * sum(u.cache_write_1h for u in usages) > written else rules.cache_seconds
+    # Not every log names the lifetime, but only the long one outlasts such a pause. A shorter may be a slow reply.
+    pauses = zip(pairwise(ats), lasted[1:], strict=True)
+    outlasted = [
+        hit for (before, at), hit in pauses if 2 * rules.cache_seconds < at - before < rules.long_cache_seconds
+    ]
+    long = 2 * sum(usage.cache_write_1h for usage in usages) > written or 2 * sum(outlasted) > len(outlasted)
+    return rules.long_cache_seconds if long else rules.cache_seconds
 
 
 def _stand_in_tools(read: Sequence[Message]) -> list[Json]:
