@@ -1,64 +1,81 @@
-"""Opens the database, and brings its schema up to date."""
+"""Transactions on either database, with its errors turned into ours."""
 
-import os
-from pathlib import Path
-from typing import Any
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, Engine
+from sqlalchemy.engine.interfaces import DBAPICursor
+from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
-from lowtide.errors import UserError
-from lowtide.store.schema import REVISION
+from lowtide.errors import Conflict, StoreDown
 
 BUSY_SECONDS = 2
-MIGRATION_SECONDS = 60
 
 
-def open_sqlite(file: Path) -> Engine:
-    """Only its owner can read the file, and SQLite gives the log beside it the same mode."""
-    try:
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not file.exists():  # closing a second descriptor would drop this process's locks on a live database
-            os.close(os.open(file, os.O_CREAT | os.O_RDWR, 0o600))
-        engine = create_engine(
-            URL.create("sqlite", database=str(file)),
-            connect_args={"timeout": BUSY_SECONDS},
-            hide_parameters=True,
-            max_overflow=-1,
-        )
-        event.listen(engine, "connect", _tune)
-        with engine.connect() as connection:
-            if _revision(connection) != REVISION:
-                from filelock import FileLock
-
-                with FileLock(file.with_suffix(".lock"), timeout=MIGRATION_SECONDS, mode=0o600):
-                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                    _migrate(connection)
-    except (OSError, DBAPIError) as error:
-        raise UserError(f"cannot open the store {file}: {getattr(error, 'orig', error)}") from None
-    return engine
+def cause(error: Exception) -> str:
+    """The driver's first line, which quotes neither a password nor a row."""
+    return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
-def _tune(connection: Any, _: object) -> None:
-    connection.execute("PRAGMA synchronous = NORMAL")  # with a write-ahead log, a commit survives any process's death
-    connection.execute("PRAGMA secure_delete = ON")
+class _Queue:
+    """SQLite has one writer, and makes the others sleep and retry. Queueing here is quicker."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        if not self._lock.acquire(timeout=BUSY_SECONDS):
+            raise StoreDown("database is locked")
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
 
 
-def _revision(connection: Connection) -> str | None:
-    if not inspect(connection).has_table("alembic_version"):
-        return None
-    revision: str | None = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    if revision and revision > REVISION:
-        raise UserError(f"the store has format {revision}, from a newer lowtide; this one reads up to {REVISION}")
-    return revision
+class Database:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.turn_to_write: AbstractContextManager[None] = _Queue() if engine.name == "sqlite" else nullcontext()
 
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except IntegrityError as error:
+            raise Conflict from error
+        except SQLAlchemyError as error:
+            raise StoreDown(cause(error)) from error
 
-def _migrate(connection: Connection) -> None:
-    from alembic import command  # slow to import, and seldom needed
-    from alembic.config import Config
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        with self.turn_to_write, self.reading() as connection:
+            yield connection
+            connection.commit()
 
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "lowtide.store:migrations")
-    command.upgrade(config, "head")
-    connection.commit()
+    @contextmanager
+    def cursor(self) -> Iterator[DBAPICursor]:
+        """One transaction on the driver's own cursor."""
+        driver, connection = self.engine.dialect.loaded_dbapi, None
+        try:
+            connection = self.engine.raw_connection()
+            yield connection.cursor()
+            connection.commit()
+        except driver.IntegrityError as error:
+            raise Conflict from error
+        except driver.Error as error:
+            if connection and self.engine.dialect.is_disconnect(error, connection.dbapi_connection, None):
+                connection.invalidate()
+                self.engine.dispose()  # the server has gone, and the idle connections with it
+            raise StoreDown(cause(error)) from error
+        finally:
+            if connection:
+                connection.close()
+
+    def checkpoint(self, mode: str = "PASSIVE") -> None:
+        """Moves SQLite's log into its file: the bulk while others write, and then the rest, so that it starts anew."""
+        if self.engine.name == "sqlite":
+            with self.cursor() as cursor:
+                cursor.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            with self.turn_to_write, self.cursor() as cursor:
+                cursor.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()

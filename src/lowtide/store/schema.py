@@ -79,3 +79,12 @@ totals = Table(
     Column("day", Integer, primary_key=True),
     Column("value", Double, nullable=False),
 )
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    Column("admin", Boolean, nullable=False),
+    Column("created", Double, nullable=False),
+)

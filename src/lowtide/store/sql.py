@@ -1,20 +1,18 @@
 """The store, on SQLAlchemy Core."""
 
 import sys
-import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Engine, bindparam, delete, false, func, select, update
-from sqlalchemy.dialects import sqlite
-from sqlalchemy.exc import IntegrityError, SQLAlchemyError
+from sqlalchemy import Engine, delete, false, func, select, update
 
 from lowtide.core.ports import Batch, Line, Nodes, Original
-from lowtide.errors import Conflict, StoreDown
+from lowtide.store.database import Database
+from lowtide.store.driver import KEYS_AT_ONCE, Statements, upsert
 from lowtide.store.schema import journal, ledger, originals, threads, totals
+from lowtide.store.tokens import Tokens
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -22,7 +20,6 @@ else:
     from backports import zstd
 
 DAY = 86400
-KEYS_AT_ONCE = 2000
 LINES_AT_ONCE = 500
 
 _json = msgspec.json.Encoder().encode
@@ -30,80 +27,41 @@ _counts = msgspec.json.Decoder(dict[str, float]).decode
 _original = msgspec.msgpack.Decoder(Original).decode
 
 
-class SqlStore:
+class SqlStore(Database):
     def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-        # SQLite has one writer, and makes the others sleep and retry. Queueing here is quicker.
-        self._one_writer: AbstractContextManager[Any] = threading.Lock() if engine.name == "sqlite" else nullcontext()
-        insert = sqlite.insert
-        row, original, thread, total = insert(journal), insert(originals), insert(threads), insert(totals)
-        self._put_row = {
-            "fail": row,
-            "keep": row.on_conflict_do_nothing(),
-            "replace": row.on_conflict_do_update(
-                index_elements=journal.primary_key,
-                set_={"value": row.excluded.value, "conversation": row.excluded.conversation},
-            ),
-        }
-        self._put_original = original.on_conflict_do_update(  # the same text, now hidden by another component
-            index_elements=originals.primary_key, set_={"at": original.excluded.at, "value": original.excluded.value}
-        )
-        self._put_line = ledger.insert().inline()
-        self._put_thread = thread.on_conflict_do_update(
-            index_elements=threads.primary_key,
-            set_={"at": thread.excluded.at, "tip": func.coalesce(thread.excluded.tip, threads.c.tip)},
-        )
+        super().__init__(engine)
+        self._sql = Statements(engine)
+        self.tokens = Tokens(self)
+        total = upsert(engine, totals)
         self._add_total = total.on_conflict_do_update(
             index_elements=totals.primary_key, set_={"value": totals.c.value + total.excluded.value}
         )
-        self._get_rows = select(journal.c.key, journal.c.slot, journal.c.value).where(
-            journal.c.tenant == bindparam("tenant"), journal.c.key.in_(bindparam("keys", expanding=True))
-        )
-
-    @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        try:
-            with self.engine.connect() as connection:
-                yield connection
-        except IntegrityError as error:
-            raise Conflict from error
-        except SQLAlchemyError as error:
-            raise StoreDown(str(getattr(error, "orig", error)).partition("\n")[0]) from error
-
-    @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        with self._one_writer, self.reading() as connection:
-            yield connection
-            connection.commit()
 
     def read(self, tenant: str, keys: Sequence[bytes]) -> Nodes:
         nodes: Nodes = {}
-        with self.reading() as connection:
+        with self.cursor() as cursor:
             for at in range(0, len(keys), KEYS_AT_ONCE):
-                rows = connection.execute(self._get_rows, {"tenant": tenant, "keys": keys[at : at + KEYS_AT_ONCE]})
-                for key, slot, value in rows.all():
+                cursor.execute(*self._sql.get_rows(tenant, list(keys[at : at + KEYS_AT_ONCE])))
+                for key, slot, value in cursor.fetchall():
                     nodes.setdefault(key, {})[slot] = value
         return nodes
 
     def write(self, batch: Batch) -> None:
-        owner = {"tenant": batch.tenant, "conversation": batch.conversation}
-        rows = defaultdict(list)
-        for row in {(row.key, row.slot): row for row in batch.rows}.values():
-            rows[row.on_conflict].append({**owner, "key": row.key, "slot": row.slot, "value": row.value})
-        stored = [
-            {**owner, "id": o.id, "at": batch.now, "value": zstd.compress(msgspec.msgpack.encode(o), level=1)}
-            for o in {o.id: o for o in batch.originals}.values()
-        ]
-        with self.writing() as connection:
-            if rows:
-                values = {**owner, "thread": batch.thread, "at": batch.now, "tip": batch.tip}
-                connection.execute(self._put_thread, values)
-            for on_conflict, group in rows.items():
-                connection.execute(self._put_row[on_conflict], group)
-            if stored:
-                connection.execute(self._put_original, stored)
-            if batch.lines:
-                connection.execute(self._put_line, [_line(batch.tenant, line) for line in batch.lines])
+        sql, owner = self._sql, {"tenant": batch.tenant, "conversation": batch.conversation}
+        steps: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        if batch.rows:
+            steps[sql.put_thread].append({**owner, "thread": batch.thread, "at": batch.now, "tip": batch.tip})
+        # In order of key, so that two replicas take their locks in the same order.
+        for (key, slot), row in sorted({(row.key, row.slot): row for row in batch.rows}.items()):
+            steps[sql.put_row[row.on_conflict]].append({**owner, "key": key, "slot": slot, "value": row.value})
+        for id, original in sorted({original.id: original for original in batch.originals}.items()):
+            value = zstd.compress(msgspec.msgpack.encode(original), level=1)
+            steps[sql.put_original].append({**owner, "id": id, "at": batch.now, "value": value})
+        for line in batch.lines:
+            steps[sql.put_line].append(_line(batch.tenant, line))
+        with self.turn_to_write, self.cursor() as cursor:
+            for statement, rows in steps.items():
+                cursor.executemany(statement, rows)
 
     def original(self, tenant: str, id: str) -> Original | None:
         query = select(originals.c.value).where(originals.c.tenant == tenant, originals.c.id == id)
@@ -143,7 +101,7 @@ class SqlStore:
             return self.totals(tenant)
         query = select(ledger.c.counts).where(ledger.c.tenant == tenant)
         for column, label in ((ledger.c.thread, thread), (ledger.c.session, session)):
-            query = query if label is None else query.where(column == label)
+            query = query if label is None else query.where(column == _label(label))
         sums: dict[str, float] = defaultdict(float)
         with self.reading() as connection:
             for counts in connection.scalars(query):
@@ -185,12 +143,12 @@ class SqlStore:
                 for tenant, at, counts in lines:
                     day = int(at // DAY)
                     for path, value in _counts(counts).items():
-                        sums[tenant, path, day] += value
+                        sums[tenant, path.replace("\0", ""), day] += value
                 if sums:
                     rows = [{"tenant": t, "path": p, "day": d, "value": v} for (t, p, d), v in sorted(sums.items())]
                     connection.execute(self._add_total, rows)
             if len(lines) < LINES_AT_ONCE:
-                return
+                return self.checkpoint()
 
     def purge(self, idle_since: float) -> int:
         """Deletes, whole, each conversation with no activity since then. Returns how many there were."""
@@ -208,6 +166,8 @@ class SqlStore:
                 for table in (journal, originals):
                     connection.execute(delete(table).filter_by(tenant=tenant, conversation=conversation))
                 purged += any(tip for _, tip in gone)
+        if idle:
+            self.checkpoint("TRUNCATE")  # the log holds the purged text too
         return purged
 
     def trim_ledger(self, before: float) -> None:
@@ -233,4 +193,5 @@ def _line(tenant: str, line: Line) -> dict[str, Any]:
 
 
 def _label(text: str) -> str:
+    """A caller's text, as both databases can hold it: PostgreSQL takes no NUL."""
     return "".join(filter(str.isprintable, text[:200]))

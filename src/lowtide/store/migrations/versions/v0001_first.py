@@ -59,3 +59,10 @@ def upgrade() -> None:
         Column("day", Integer, primary_key=True),
         Column("value", Double, nullable=False),
     )
+    op.create_table(
+        "tokens",
+        Column("digest", Text, primary_key=True),
+        Column("tenant", Text, nullable=False),
+        Column("admin", Boolean, nullable=False),
+        Column("created", Double, nullable=False),
+    )
