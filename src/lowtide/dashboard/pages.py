@@ -18,7 +18,7 @@ from lowtide.ledger.stats import Json, summarize
 from lowtide.store.sql import DAY
 
 PERIODS = {"1": "Today", "7": "7 days", "30": "30 days", "all": "All"}
-THREADS_A_PAGE = 25
+THREADS_A_PAGE = 15
 LINES_A_PAGE = 600
 SHOWN_CHARS = 100_000
 
