@@ -10,6 +10,7 @@ from behaviour.agents import FUNCTIONS, Chat, Responses, events, turns
 from support import expand, extends, report, secret
 
 from lowtide.core.markers import EXPAND_TOOL
+from lowtide.gateway import headers
 from lowtide.simulator import Canned, Say, Use
 
 HUGE = report(0, 120_000)
@@ -179,3 +180,20 @@ async def test_a_websocket_is_turned_to_http(proxy):
     upgrade = {"upgrade": "websocket", "connection": "upgrade", "authorization": "Bearer sk-made-up"}
     async with proxy.http.get("/v1/responses", headers=upgrade) as response:
         assert response.status == 426
+
+
+async def test_a_stream_that_names_no_content_type_is_still_read(proxy, provider, monkeypatch):
+    crossing = headers.to_client
+    monkeypatch.setattr(
+        headers, "to_client", lambda pairs: [p for p in crossing(pairs) if p[0].lower() != "content-type"]
+    )
+    agent = Responses(proxy, provider, BOUND)
+    agent.headers["accept"] = "text/event-stream"
+    await agent.turn([expand(search="gulls")], [LS])
+    assert agent.called == ["Bash"]
+
+
+async def test_a_cache_that_is_read_in_steps_is_not_taken_for_cold(proxy, provider):
+    await Responses(proxy, provider, "gpt-5.5").work(16, size=1500)
+    stats = await proxy.stats()
+    assert "unexplained" not in stats["cache_misses"] and stats["sweeps"] <= 1

@@ -52,7 +52,7 @@ class Rules(Struct, frozen=True, kw_only=True):
 
 _CLAUDE = Rules(long_cache_seconds=3600)
 _GPT = Rules(cache_seconds=1800, long_cache_seconds=43200, implicit=True, chars_per_token=4.0)
-_OLD_GPT = Rules(bound=False, implicit=True, any_prefix=True, breakpoints=0, cache_step=2048, chars_per_token=4.0)
+_OLD_GPT = Rules(bound=False, implicit=True, any_prefix=True, breakpoints=0, cache_step=128, chars_per_token=4.0)
 _END = r"(?![-.]?\d{1,2}\b)"  # no further version number; a date may follow
 
 # The first match holds. A model that is not known to be unbound counts as bound.
@@ -64,7 +64,10 @@ RULES = {
     r"claude-(\w+-5[-.]5|fable|mythos)": replace(_CLAUDE, min_cached_tokens=512),
     r"claude": _CLAUDE,
     r"gpt-(5\.[6-9]|6(\.[01])?(?![.\d]))": replace(_GPT, bound=False),
-    r"gpt-([345]|oss)|\bo[134]\b": _OLD_GPT,
+    # These keep a prefix for about half an hour, unless the request or the organization forbids it.
+    r"gpt-5\.5": replace(_OLD_GPT, cache_seconds=1800, cache_step=2048),
+    r"gpt-(5|4\.1)": replace(_OLD_GPT, cache_seconds=1800),
+    r"gpt-([34]|oss)|\bo[134]\b": _OLD_GPT,
     r"gpt-": _GPT,
 }
 MAX_INPUT = {1_050_000: 922_000, 400_000: 272_000}

@@ -60,7 +60,7 @@ class OpenAI(Exchange):
         """`cached` is the part of the prompt that can be cached, and `settings` what else its entries depend on."""
         card, body = self.card, self.body
         if card.interval:
-            lifetime = RETENTIONS.get(body.get("prompt_cache_retention", ""), RETENTIONS["in_memory"])
+            lifetime = RETENTIONS.get(body.get("prompt_cache_retention", ""), RETENTIONS["24h"])
             writes = dict.fromkeys(range(len(cached)), lifetime)
             lookups = list(writes)
         else:

@@ -16,8 +16,8 @@ from lowtide.dialects.wire import Fields, canonical, field, loads
 EXPAND = {"name": EXPAND_TOOL, "description": expand_tool.DESCRIPTION, "parameters": expand_tool.SCHEMA}
 CHATGPT_HEADER = "chatgpt-account-id"
 CACHE_SETTINGS = ("prompt_cache_key", "service_tier", "text", "reasoning", "response_format", "reasoning_effort")
-RETAINED_SECONDS = 1800
-"""How long `prompt_cache_retention: 24h` typically holds."""
+RETENTIONS = {"in_memory": 300, "24h": 1800}
+"""How long each `prompt_cache_retention` typically holds."""
 
 
 class Kind(Struct, gc=False):
@@ -88,7 +88,7 @@ def describe(
         head=Head(loads(fields["model"], str), head.tools, system, xxh3_64_hexdigest(canonical(settings))),
         head_chars=head.chars + len(cached),
         head_marks=(lifetime or LIFETIMES["30m"],) * head.marks,
-        auto_mark=lifetime or RETAINED_SECONDS * (field(fields, "prompt_cache_retention", str, "") == "24h"),
+        auto_mark=lifetime or RETENTIONS.get(field(fields, "prompt_cache_retention", str, ""), 0),
         has_tools=bool(head.names),
         may_call=field(fields, "tool_choice", object, "auto") in ("auto", "required"),
         nested=EXPAND_TOOL in head.names,

@@ -40,6 +40,8 @@ class _Splicer:
         self.shown += visible
         self.spliced |= len(visible) < len(items)
         sent_back = [{k: v for k, v in item.items() if v is not None} for item in (items if answerable else visible)]
+        # Reasoning that ends with its turn goes by design.
+        removed = [t for t in response.get("input_transformations") or () if t.get("reason") != "turn_boundary"]
         return Reply(
             id=response.get("id", ""),
             entry=as_entry(sent_back) or spoken(""),
@@ -52,10 +54,7 @@ class _Splicer:
             has_client_calls=_awaits_client(visible),
             usage=usage,
             billed=usage,
-            reasoning_lost=sum(
-                t.get("type") == "reasoning" and t.get("reason") != "turn_boundary"
-                for t in response.get("input_transformations") or ()
-            ),
+            reasoning_lost=sum(change.get("type") == "reasoning" for change in removed),
         )
 
     def note(self, text: str) -> Json:
