@@ -1,7 +1,5 @@
 """Where a request's cache breakpoints go, and how long they last. None of this changes what the model reads."""
 
-from collections.abc import Callable
-
 from msgspec import Struct
 
 from lowtide.cache.idle import long_lifetime_gain
@@ -91,32 +89,36 @@ def anchor(situation: Situation, plan: Breakpoints, forecast: Forecast) -> None:
         _add(plan, position, plan.all[min(later)])
 
 
-def lengthen(
-    situation: Situation, config: Config, plan: Breakpoints, forecast: Forecast, spent_today: Callable[[], float]
-) -> None:
-    """`cachettl`: chooses the long lifetime. That means writing everything, so it begins only on a cold cache."""
-    rules, standing, settings = situation.model.rules, situation.thread.standing, config.components.cachettl
+def lengthen(situation: Situation, config: Config, plan: Breakpoints, forecast: Forecast) -> None:
+    """`cachettl`: chooses the long lifetime. That means writing everything, so it is weighed only after a pause."""
     if "cachettl" not in situation.active:
         return
-    max_pings = config.components.keepalive.max_pings * ("keepalive" in situation.active)
-    if not rules.long_cache_seconds or set(plan.all.values()) != {rules.cache_seconds}:
-        reason = "not_offered" if rules.long_cache_seconds not in plan.all.values() else "client_chose"
-    elif situation.request.fixed_lifetime:
-        reason = "not_offered"
-    elif situation.request.subscription or situation.lessons.refuses(situation.route, "breakpoints"):
-        reason = "not_offered"
-    elif standing and standing.long_usd >= settings.thread_usd:
-        reason = "thread_cap"
-    elif forecast.live:
-        reason = "" if standing and standing.long else "warm"
-    elif situation.aside or long_lifetime_gain(situation, forecast, max_pings) <= 0:
-        reason = "cannot_repay"
-    else:
-        reason = ""
-    if reason := reason or ("daily_cap" if spent_today() >= settings.daily_usd else ""):
+    if reason := _against_long(situation, config, plan, forecast):
         situation.meter.decline("cachettl", reason)
     else:
-        plan.long, plan.all = True, dict.fromkeys(plan.all, rules.long_cache_seconds)
+        plan.long, plan.all = True, dict.fromkeys(plan.all, situation.model.rules.long_cache_seconds)
+
+
+def _against_long(situation: Situation, config: Config, plan: Breakpoints, forecast: Forecast) -> str:
+    request, rules, standing = situation.request, situation.model.rules, situation.thread.standing
+    rates, settings = situation.model.rates(forecast.tokens), config.components.cachettl
+    if not rules.long_cache_seconds or set(plan.all.values()) != {rules.cache_seconds}:
+        return "client_chose" if rules.long_cache_seconds in plan.all.values() else "not_offered"
+    if request.fixed_lifetime or request.subscription or situation.lessons.refuses(situation.route, "breakpoints"):
+        return "not_offered"
+    if rates is None:
+        return "no_prices"
+    goes_on = bool(standing and standing.long and forecast.live)
+    if not goes_on:
+        if forecast.live and not (standing and standing.pinged):
+            return "warm"
+        max_pings = config.components.keepalive.max_pings * ("keepalive" in situation.active)
+        if situation.aside or long_lifetime_gain(situation, forecast, rates, max_pings) <= 0:
+            return "cannot_repay"
+    surcharge = (forecast.tokens - forecast.cached * goes_on) * (rates.written_long - rates.written)
+    if surcharge + (standing.long_usd if standing else 0) > settings.thread_usd:
+        return "thread_cap"
+    return "daily_cap" if surcharge + situation.lessons.surcharged(situation.now) > settings.daily_usd else ""
 
 
 def _add(plan: Breakpoints, position: int, lifetime: int) -> None:

@@ -3,9 +3,12 @@
 from lowtide.core.situation import Situation
 from lowtide.economics.forecast import Forecast, turns_left
 from lowtide.economics.lessons import Gaps, wait_kind
+from lowtide.economics.models import Rates
 
 MARGIN = 30
 """Seconds before expiry at which a ping leaves."""
+TURN_TOKENS = 1000
+"""What a turn is taken to add before any has been seen."""
 
 
 def best_pings(gaps: Gaps, idle: float, lifetime: int, ping: float, rewrite: float, limit: int) -> tuple[int, float]:
@@ -23,24 +26,20 @@ def best_pings(gaps: Gaps, idle: float, lifetime: int, ping: float, rewrite: flo
     return best
 
 
-def long_lifetime_gain(situation: Situation, forecast: Forecast, max_pings: int) -> float:
+def long_lifetime_gain(situation: Situation, forecast: Forecast, rates: Rates, max_pings: int) -> float:
     """The expected dollars saved over the rest of a thread by writing all of it for the long lifetime."""
-    thread, rules, rates = situation.thread, situation.model.rules, situation.model.rates(forecast.tokens)
-    if rates is None:
-        return 0.0
-    kinds = wait_kind(True, thread.attended), wait_kind(False, thread.attended)
+    thread, rules = situation.thread, situation.model.rules
+    for_person = (thread.answered + 0.2) / (thread.turn + 2)
+    shares = {wait_kind(True, thread.answered > 0): 1 - for_person, wait_kind(False, thread.answered > 0): for_person}
 
     def idle_cost(lifetime: int, write: float) -> float:
         """Per token and turn."""
-        return sum(
-            situation.lessons.share(kind, kinds)
-            * best_pings(
-                situation.lessons.gaps(kind), lifetime - MARGIN, lifetime, rates.read, write - rates.read, max_pings
-            )[1]
-            for kind in kinds
-        )
+        terms = lifetime - MARGIN, lifetime, rates.read, write - rates.read, max_pings
+        return sum(share * best_pings(situation.lessons.gaps(kind), *terms)[1] for kind, share in shares.items())
 
     turns = turns_left(thread.turn)
-    written = forecast.tokens + 2 * turns * thread.weight / forecast.ratio / max(1, thread.turn)  # sweeps write too
+    growth = ((thread.weight - thread.steps[0].message.chars) / forecast.ratio + TURN_TOKENS) / (thread.turn + 1)
+    written = forecast.tokens + 2 * turns * growth  # sweeps write too
     avoided = idle_cost(rules.cache_seconds, rates.written) - idle_cost(rules.long_cache_seconds, rates.written_long)
-    return turns * forecast.tokens * avoided - written * (rates.written_long - rates.written)
+    given_up = forecast.cached * (rates.written - rates.read)  # a short entry is no help to a long one
+    return turns * forecast.tokens * avoided - written * (rates.written_long - rates.written) - given_up

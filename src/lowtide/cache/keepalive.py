@@ -8,7 +8,7 @@ from lowtide.cache.idle import MARGIN, best_pings
 from lowtide.core.engine import DAY, Engine
 from lowtide.core.journal import encode
 from lowtide.core.meter import Meter
-from lowtide.core.ports import Batch, Row
+from lowtide.core.ports import Row
 from lowtide.core.records import Offer
 from lowtide.core.turn import Turn
 from lowtide.dialects.base import Usage, Wire
@@ -16,6 +16,7 @@ from lowtide.economics import forecast
 from lowtide.ledger import books
 
 NAME = "keepalive"
+
 TRANSIT = 5
 """Seconds that a ping needs to arrive. Later than that it would pay for a full write."""
 
@@ -55,7 +56,7 @@ class Idle:
             return wire
         turn = self._metered(engine, clock())
         turn.meter.decline(NAME, reason)
-        self._book(engine, turn, "note", Usage(), 0.0, [])
+        engine.record(self.thread[0], self._offer.terms, books.line(turn, "note", self.thread[1], Usage(), 0.0, 0.0))
         return None
 
     def _objection(self, engine: Engine, now: float) -> str:
@@ -76,6 +77,9 @@ class Idle:
         gaps, limit = lessons.gaps(standing.wait), settings.max_pings - self._pings
         if not best_pings(gaps, now - standing.at, self._lifetime, price, rewrite - kept * rates.read, limit)[0]:
             return "cannot_repay" if limit > 0 else "max_pings"
+        likely = gaps.later_than(now - standing.at) >= gaps.never
+        if not likely and price - standing.saved_usd > settings.max_loss * standing.direct_usd:
+            return "risk_limit"
         if standing.ping_usd + price > settings.thread_usd:
             return "thread_cap"
         return (
@@ -97,23 +101,15 @@ class Idle:
         turn.meter.add(NAME, "net_usd", -cost)
         turn.meter.add(NAME, "spent_usd", cost)
         turn.meter.add(NAME, "pings/hit" if hit else "pings/missed" if usage.input else "pings/failed")
-        standing = replace(standing, ping_usd=standing.ping_usd + cost)
+        standing = replace(standing, ping_usd=standing.ping_usd + cost, saved_usd=standing.saved_usd - cost)
         if usage.input:
             alive = [entry for entry in standing.entries if entry.expires > at]
             standing = replace(standing, pinged=True, entries=forecast.after(alive, self._marks.items(), at))
         self._offer, self._refreshed, self._pings = replace(self._offer, standing=standing), at, self._pings + 1
         usage, cost = (Usage(), 0.0) if self.observed else (usage, cost)
-        self._book(engine, turn, "ping", usage, cost, [replace(self._row, value=encode(self._offer))])
+        line = books.line(turn, "ping", self.thread[1], usage, 0.0, cost)
+        engine.record(self.thread[0], self._offer.terms, line, [replace(self._row, value=encode(self._offer))])
         return hit
 
     def _metered(self, engine: Engine, at: float) -> Turn:
         return replace(self._turn, at=at, meter=Meter(engine.timer))
-
-    def _book(self, engine: Engine, turn: Turn, kind: str, usage: Usage, cost: float, rows: list[Row]) -> None:
-        terms, lines = self._offer.terms, [books.line(turn, kind, self._offer.terms.thread, usage, 0.0, cost)]
-        tenant = turn.inbound.tenant
-        engine.record(
-            Batch(
-                tenant=tenant, now=turn.at, thread=terms.thread, conversation=terms.conversation, rows=rows, lines=lines
-            )
-        )

@@ -11,6 +11,9 @@ class KeepAliveSettings(Section, frozen=True):
     max_pings: Annotated[int, Meta(ge=0, le=1000, description="The most pings in one idle spell.")] = 24
     thread_usd: Annotated[float, Meta(ge=0, description="The most that pings may cost in one thread's life.")] = 5.0
     daily_usd: Annotated[float, Meta(ge=0, description="The most that a tenant's pings may cost in 24 hours.")] = 10.0
+    max_loss: Annotated[
+        float, Meta(ge=0, description="The share by which pings on a long shot may leave a thread dearer than direct.")
+    ] = 0.04
     subscriptions: Annotated[
         bool, Meta(description="Ping on a subscription login too, where it spends the plan's allowance.")
     ] = False

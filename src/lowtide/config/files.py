@@ -14,7 +14,12 @@ from lowtide.config.schema import PRESET_DEFAULTS, Config
 from lowtide.errors import UserError
 
 MAX_BYTES = 1_000_000
-ENVIRONMENT = {"LOWTIDE_PRESET": ("preset",)}
+ENVIRONMENT = {
+    "LOWTIDE_PRESET": ("preset",),
+    "LOWTIDE_STORE": ("store",),
+    "LOWTIDE_ANTHROPIC_GATEWAY_KEY": ("anthropic_gateway_key",),
+    "LOWTIDE_OPENAI_GATEWAY_KEY": ("openai_gateway_key",),
+}
 """Variables that set a setting, by its path."""
 
 

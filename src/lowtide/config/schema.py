@@ -89,6 +89,29 @@ class Config(Section, frozen=True):
     ] = {}
     host: Annotated[str, Meta(description="The address to listen on. Loopback keeps other machines out.")] = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535, description="The port to listen on; 0 takes a free one.")] = 4000
+    workers: Annotated[int, Meta(ge=1, le=256, description="Processes that serve the port. Each uses one core.")] = 1
+    require_token: Annotated[
+        bool, Meta(description="Ask for access tokens on loopback too, as behind a reverse proxy. Elsewhere, always.")
+    ] = False
+    max_requests: Annotated[
+        int, Meta(ge=1, description="Requests that a worker carries at once. One more gets a retryable 503.")
+    ] = 1000
+    max_bodies_mb: Annotated[
+        int, Meta(ge=1, description="Megabytes of request bodies that a worker holds at once; it bounds memory.")
+    ] = 256
+    store: Annotated[
+        str | None,
+        Meta(description="A postgresql:// URL that replicas share. Unset, a SQLite file in LOWTIDE_HOME."),
+        Meta(extra_json_schema={"writeOnly": True}),
+    ] = None
+    anthropic_gateway_key: Annotated[
+        str | None,
+        Meta(description="Pays for callers who give their access token as the API key. Unset, each brings a key."),
+        Meta(extra_json_schema={"writeOnly": True}),
+    ] = None
+    openai_gateway_key: Annotated[
+        str | None, Meta(description="The same, for the OpenAI upstream."), Meta(extra_json_schema={"writeOnly": True})
+    ] = None
     allowed_hosts: Annotated[
         tuple[str, ...], Meta(description="Host names to answer to besides loopback; others may be DNS rebinding.")
     ] = ()

@@ -11,6 +11,7 @@ from lowtide.core.ports import Batch, Nodes, Row
 from lowtide.core.records import Arrival, Terms
 from lowtide.core.situation import Situation
 from lowtide.core.thread import Step
+from lowtide.errors import UserError
 from lowtide.reducers import REDUCERS
 from lowtide.sweep.candidates import COMPONENTS as SWEEPERS
 
@@ -24,7 +25,10 @@ def named(terms: Terms, first_reply: bytes) -> Terms:
 class Arrivals:
     def __init__(self, config: Config, journal: Journal) -> None:
         self._config, self._journal, active = config, journal, config.active
-        self._reducers = [kind(getattr(config.components, name)) for name, kind in REDUCERS.items() if name in active]
+        try:
+            self._reducers = [kind(getattr(config.components, n)) for n, kind in REDUCERS.items() if n in active]
+        except (OSError, ValueError) as problem:  # a reducer's own files, such as cmdfilter's rules
+            raise UserError(str(problem)) from None
         self._hides = any(name in active for name in SWEEPERS) or not all(r.lossless for r in self._reducers)
 
     def catch_up(self, situation: Situation, nodes: Nodes, batch: Batch) -> str:
@@ -49,7 +53,8 @@ class Arrivals:
             if arrival is None:
                 arrival = Arrival(rounds=offer.rounds if offer else None)
                 if message.role == "assistant" and not thread.turn:
-                    began = journal.start(nodes.get(history.keys[position - 1], {})) if position else None
+                    opening = nodes.get(history.keys[position - 1], {}) if position and not situation.compacting else {}
+                    began = journal.start(opening)
                     terms = offer.terms if offer else thread.terms if history.request.held else began
                     if terms is None:
                         terms, replaces = self._midway_terms(situation)

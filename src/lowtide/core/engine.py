@@ -5,8 +5,9 @@ parse → resume the journal → shape new outputs → plan a sweep → plan the
 
 import logging
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
 
 from lowtide.cache import breakpoints
 from lowtide.config import Config
@@ -14,12 +15,12 @@ from lowtide.core import departure, journal
 from lowtide.core.arrivals import Arrivals
 from lowtide.core.journal import History, Journal, Resumed, encode
 from lowtide.core.meter import Meter
-from lowtide.core.ports import Batch, Row, Store
-from lowtide.core.records import Sweep
+from lowtide.core.ports import Batch, Line, Row, Store
+from lowtide.core.records import Sweep, Terms
 from lowtide.core.situation import Situation
 from lowtide.core.thread import Thread
 from lowtide.core.turn import Inbound, Turn
-from lowtide.dialects.base import Refusal
+from lowtide.dialects.base import Head, Refusal
 from lowtide.dialects.wire import Unreadable
 from lowtide.economics import lessons, models
 from lowtide.errors import Conflict, StoreDown
@@ -27,6 +28,7 @@ from lowtide.sweep import steer, sweeper
 
 ATTEMPTS = 4
 DAY = 86400
+HEADS_SEEN = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +51,7 @@ class Engine:
         self._lessons: dict[str, lessons.Lessons] = {}
         self.totals: Counter[str] = Counter()
         """The ledger's counts for this process alone."""
-        self.heads_seen: dict[tuple[str, str], float] = {}
-        """When each tenant last sent each system prompt: threads keep it warm for one another."""
+        self._heads_seen: dict[tuple[str, Head], float] = {}
 
     def lessons(self, tenant: str, now: float) -> lessons.Lessons:
         if (known := self._lessons.get(tenant)) is None:
@@ -61,12 +62,20 @@ class Engine:
             known = self._lessons[tenant] = lessons.Lessons(counts)
         return known
 
-    def record(self, batch: Batch) -> None:
-        """Books what has happened."""
-        for line in batch.lines:
-            self.lessons(batch.tenant, batch.now).learn(line.counts)
-            self.totals.update(line.counts)
-        self.journal.record(batch)
+    def record(self, tenant: str, terms: Terms, line: Line, rows: Sequence[Row] = (), tip: bytes | None = None) -> None:
+        """Books what has happened on a thread."""
+        self.lessons(tenant, line.at).learn(line.counts)
+        self.totals.update(line.counts)
+        batch = Batch(tenant=tenant, now=line.at, thread=terms.thread, conversation=terms.conversation, tip=tip)
+        self.journal.record(replace(batch, rows=[*rows], lines=[line]))
+
+    def head_was_warm(self, turn: Turn) -> bool:
+        """Whether some thread had lately sent the same tools and system prompt: they keep it cached for one another."""
+        if len(self._heads_seen) > HEADS_SEEN:
+            self._heads_seen = {}
+        head = turn.inbound.tenant, replace(turn.request.head, settings="")
+        before, self._heads_seen[head] = self._heads_seen.get(head), turn.at
+        return before is not None and turn.at - before <= turn.breakpoints.direct_lifetime
 
     def reload_lessons(self) -> None:
         """Picks up, at each tenant's next request, what other processes have learned."""
@@ -150,7 +159,7 @@ class Engine:
         expected = situation.forecast()
         if refused != "breakpoints":
             breakpoints.anchor(situation, plan, expected)
-            breakpoints.lengthen(situation, self.config, plan, expected, lambda: self._long_usd(inbound.tenant, now))
+            breakpoints.lengthen(situation, self.config, plan, expected)
         turn = departure.build(inbound, situation, plan, replaces, self.config)
 
         if batch.originals:
@@ -170,11 +179,6 @@ class Engine:
         if commit and not situation.aside:
             self.journal.hold(thread)
         return turn
-
-    def _long_usd(self, tenant: str, now: float) -> float:
-        with suppress(StoreDown):
-            return sum(self.store.totals(tenant, "components/cachettl/spent_usd", now - now % DAY).values())
-        return float("inf")
 
 
 def _is_aside(history: History) -> bool:

@@ -7,15 +7,14 @@ from lowtide.core import expand, journal, links
 from lowtide.core.arrivals import named
 from lowtide.core.engine import Engine
 from lowtide.core.journal import encode
-from lowtide.core.ports import Batch, Row
-from lowtide.core.records import Offer, Rounds
+from lowtide.core.ports import Line, Row
+from lowtide.core.records import Offer, Rounds, Standing, Terms
 from lowtide.core.turn import Turn
 from lowtide.dialects.base import Answer, Refusal, Reply, Splicer, Usage
 from lowtide.economics import lessons
 from lowtide.ledger import books, observed
 
 GAVE_UP = "[lowtide: the model kept asking for hidden text, so this turn was ended.]"
-HEADS_SEEN = 10_000
 
 
 class Exchange:
@@ -119,17 +118,19 @@ class Exchange:
         first = observed.shadow(turn, reply) if turn.terms.observe else self._rounds[0].reply
         standing = books.standing_after(turn, first, reply.has_client_calls)
         standing = replace(standing, steering_fault="refused") if self._refused == "clearing" else standing
-        offer = Offer(named(turn.terms, key), standing, rounds)
         if self._refused == "breakpoints":  # it went through without them
             turn.meter.counts[lessons.refused(turn.route, self._refused)] = 1
-        row, terms = Row(key, f"offer:{seen.stamp.reasoning}", encode(offer), "replace"), encode(offer.terms)
-        quotes = [Row(journal.link_key(quoted), "link", terms, "replace") for quoted in links.left_by(seen)]
+        terms = named(turn.terms, key)
+        line = self._line(terms, standing)
+        offer = Offer(terms, books.with_line(standing, line), rounds)
+        row = Row(key, f"offer:{seen.stamp.reasoning}", encode(offer), "replace")
+        quotes = [Row(journal.link_key(quoted), "link", encode(terms), "replace") for quoted in links.left_by(seen)]
         if turn.request.stored:
             quotes.append(Row(journal.link_key(reply.id.encode()), "held", row.value, "replace"))
             if (shown := self._rounds[0].reply.id) != reply.id:
                 alias = encode(replace(offer, stored_as=reply.id))
                 quotes.append(Row(journal.link_key(shown.encode()), "held", alias, "replace"))
-        self._book(offer, [row, *quotes], None if turn.aside else key)
+        self._engine.record(turn.inbound.tenant, terms, line, [row, *quotes], None if turn.aside else key)
         if standing.wait:
             self.idle = Idle(turn, self.wire, row, offer, finished=turn.request.subagent and not reply.has_client_calls)
         return self.splicer.finish()
@@ -146,29 +147,12 @@ class Exchange:
             billed = replace(cut.billed, output=max(said, cut.billed.output))
             self._rounds[-1] = books.Round(replace(cut, billed=billed))
         turn.meter.counts[f"errors/{why}"] = 1
-        self._book(None, [], None)
+        terms = named(turn.terms, turn.key)
+        self._engine.record(turn.inbound.tenant, terms, self._line(terms, None))
 
-    def _book(self, offer: Offer | None, rows: list[Row], tip: bytes | None) -> None:
-        engine, turn, tenant = self._engine, self.turn, self.turn.inbound.tenant
-        terms = offer.terms if offer else named(turn.terms, turn.key)
+    def _line(self, terms: Terms, after: Standing | None) -> Line:
+        turn = self.turn
         if self._rounds and self._rounds[0].reply.usage.input:
-            head = tenant, f"{turn.request.head.model} {turn.request.head.tools} {turn.request.head.system}"
-            head_is_warm = turn.at - engine.heads_seen.pop(head, -1e18) <= turn.breakpoints.direct_lifetime
-            if len(engine.heads_seen) > HEADS_SEEN:
-                engine.heads_seen = {}
-            engine.heads_seen[head] = turn.at
-            line = books.turn_line(turn, terms.thread, self._rounds, offer.standing if offer else None, head_is_warm)
-        else:  # an error costs nothing; a reply with no usage costs what nobody knows
-            dollars = None if offer else 0.0
-            line = books.line(turn, "turn", terms.thread, Usage(), dollars, dollars)
-        engine.record(
-            Batch(
-                tenant=tenant,
-                now=turn.at,
-                thread=terms.thread,
-                conversation=terms.conversation,
-                tip=tip,
-                rows=rows,
-                lines=[line],
-            )
-        )
+            return books.turn_line(turn, terms.thread, self._rounds, after, self._engine.head_was_warm(turn))
+        dollars = None if after else 0.0  # an error costs nothing; a reply with no usage costs what nobody knows
+        return books.line(turn, "turn", terms.thread, Usage(), dollars, dollars)

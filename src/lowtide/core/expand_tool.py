@@ -4,16 +4,9 @@ Reasoning is bound to the tool list, so these words must never change: a live th
 """
 
 DESCRIPTION = (
-    "Fetch text that was hidden from this conversation to save space: wherever a [lowtide: ...] marker stands, or an "
-    "old tool result or input was cleared. It comes back exactly as it was. Give id (optionally with lines or "
-    "search), or search alone to look through everything hidden. Never guess at hidden text or copy a marker."
+    "Fetch, exactly, text hidden behind a [lowtide: ...] marker or a cleared tool result. Give its id (optionally "
+    "with lines, like 40-90, or a literal search), or search alone to look through all of it. Never guess hidden text."
 )
-SCHEMA = {
-    "type": "object",
-    "properties": {
-        "id": {"type": "string", "description": "From a marker"},
-        "lines": {"type": "string", "description": "A range such as 40-90"},
-        "search": {"type": "string", "description": "Literal text to find"},
-    },
-}
-CHARS = len(DESCRIPTION) + len(str(SCHEMA))
+SCHEMA = {"type": "object", "properties": {name: {"type": "string"} for name in ("id", "lines", "search")}}
+CHARS = len(DESCRIPTION) + len(str(SCHEMA)) + 70
+"""With its name and framing."""

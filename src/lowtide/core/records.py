@@ -117,6 +117,9 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     long: bool = False
     """lowtide has chosen the long cache lifetime."""
     pinged: bool = False
+    direct_usd: float = 0.0
+    saved_usd: float = 0.0
+    """The thread's direct bill so far, and lowtide's net on it."""
     ping_usd: float = 0.0
     long_usd: float = 0.0
     """What pings, and the long lifetime's dearer writes, have cost the thread."""

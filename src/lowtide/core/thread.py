@@ -46,6 +46,8 @@ class Item(Struct, kw_only=True):
     output: Output | None = None
     fetched: bool = False
     """It belongs to a hidden expand round."""
+    instructs: bool | None = None
+    """It is a file of instructions, once a sweep has looked."""
 
     @property
     def key(self) -> coref.Key:
@@ -61,8 +63,8 @@ class Thread:
         self.turn = 0
         self.last_reply = -1
         """The position of the newest reply."""
-        self.attended = False
-        """A person has answered one of its replies."""
+        self.answered = 0
+        """How many of its replies a person has answered."""
         self.has_reasoning = False
         self.weight = 0
         """Characters that the client sent."""
@@ -116,8 +118,8 @@ class Thread:
         if message.role == "assistant":
             self.turn, self.last_reply = self.turn + 1, position
             self.has_reasoning |= bool(message.stamp.reasoning)
-        elif message.role == "user" and self.turn and not self.steps[self.last_reply].message.calls:
-            self.attended = True
+        elif self.turn and position == self.last_reply + 1 and not self.steps[self.last_reply].message.calls:
+            self.answered += 1
         if arrival.edit:
             self.edits[position] = arrival.edit
         for component, chars in arrival.saved:

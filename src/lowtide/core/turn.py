@@ -66,5 +66,10 @@ class Turn(Struct, kw_only=True):
         return self.request.head_chars + self.forecast.ends[-1]
 
     @property
+    def lengthened(self) -> bool:
+        """lowtide moves the thread to the long cache lifetime with this request."""
+        return self.breakpoints.long and not (self.before and self.before.long)
+
+    @property
     def new_sweeps(self) -> list[Sweep]:
         return self.sweeps[self.before.sweeps if self.before else 0 :]

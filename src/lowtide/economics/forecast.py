@@ -9,7 +9,10 @@ from lowtide.dialects.base import Head
 
 PRIOR_TOKENS = 1000
 """Tokens that a thread is taken to have shown before it has shown any."""
+MIN_SAMPLE = 200
+"""A smaller step is mostly framing and reasoning, whose sizes are guesses."""
 PLAUSIBLE = (1.2, 6.0)
+TT = [10, 0.6, 80]
 HEAD = -1
 """The position of the tools and the system prompt."""
 MAX_ENTRIES = 48
@@ -23,14 +26,14 @@ def chars_per_token(standing: Standing | None, prior: float) -> float:
 def calibrated(standing: Standing, chars: int, tokens: int) -> tuple[int, int]:
     """`Standing.measured` after a request of that size, which only added to the one before."""
     more_chars, more_tokens = chars - standing.chars, tokens - standing.tokens
-    if more_tokens <= 0 or not PLAUSIBLE[0] < more_chars / more_tokens < PLAUSIBLE[1]:
+    if more_tokens < MIN_SAMPLE or not PLAUSIBLE[0] < more_chars / more_tokens < PLAUSIBLE[1]:
         return standing.measured
     return standing.measured[0] + more_chars, standing.measured[1] + more_tokens
 
 
 def turns_left(age: int) -> int:
     """Conversation lengths have a heavy tail: the longer one has run, the longer it is likely to go on."""
-    return min(80, 10 + age * 3 // 5)
+    return int(min(TT[2], TT[0] + age * TT[1]))
 
 
 def alive(standing: Standing, head: Head, sweeps: Iterable[Sweep], now: float | None) -> list[CacheEntry]:

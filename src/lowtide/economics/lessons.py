@@ -1,7 +1,7 @@
 """What a tenant's own traffic has shown. The counts are ledger counts, so they are shared and survive restarts."""
 
 from bisect import bisect_left
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from itertools import pairwise
 
@@ -39,6 +39,11 @@ def refused(route: str, what: str) -> str:
     return f"{PREFIX}refused/{route}/{what}"
 
 
+def surcharge(now: float) -> str:
+    """The day's dollars on long-lived cache writes, which every request that makes one must know at once."""
+    return f"{PREFIX}surcharge_usd/{int(now // 86400)}"
+
+
 class Gaps:
     """How long one kind of wait lasts."""
 
@@ -54,11 +59,13 @@ class Gaps:
 
 class Lessons:
     def __init__(self, counts: Mapping[str, float]) -> None:
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[str, float] = defaultdict(float)
         self.learn(counts)
 
     def learn(self, counts: Mapping[str, float]) -> None:
-        self._counts.update({name: round(n) for name, n in counts.items() if name.startswith(PREFIX)})
+        for name, count in counts.items():
+            if name.startswith(PREFIX):
+                self._counts[name] += count
 
     def gaps(self, kind: str) -> Gaps:
         seen = [self._counts[returned(kind, bound)] for bound in GAPS[1:]]
@@ -66,14 +73,12 @@ class Lessons:
         unanswered = max(0, self._counts[waited(kind)] - sum(seen))
         return Gaps([a + b for a, b in zip(prior, seen, strict=True)], never + unanswered)
 
-    def share(self, kind: str, among: tuple[str, ...]) -> float:
-        """How many of the waits of those kinds are of this one."""
-        weight = {name: self._counts[waited(name)] + sum(PRIORS[name]) for name in among}
-        return weight[kind] / sum(weight.values())
-
     def mistaken(self, route: str, warm: bool) -> bool:
         """Whether predictions of a warm, or a cold, cache have mostly been wrong on this upstream and model."""
         return self._counts[predicted(route, warm, False)] > self._counts[predicted(route, warm, True)] + 3
+
+    def surcharged(self, now: float) -> float:
+        return self._counts[surcharge(now)]
 
     def refuses(self, route: str, what: str) -> bool:
         return self._counts[refused(route, what)] > 0

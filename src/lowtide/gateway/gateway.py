@@ -16,7 +16,7 @@ from lowtide.core.turn import Inbound, Turn
 from lowtide.dialects.base import Dialect, Refusal, Wire
 from lowtide.dialects.wire import Unreadable
 from lowtide.economics import models
-from lowtide.errors import StoreDown, UserError
+from lowtide.errors import StoreDown
 from lowtide.gateway.background import Background
 from lowtide.gateway.ports import Clock, Send, Start, Unreachable
 from lowtide.gateway.timers import Timers
@@ -35,6 +35,13 @@ log = logging.getLogger(__name__)
 def error(dialect: Dialect, status: int, message: str) -> tuple[Start, bytes]:
     retry = [("retry-after", "1"), ("x-should-retry", "true")] if status == 503 else []
     return Start(status, [("content-type", "application/json"), *retry]), dialect.error(status, f"lowtide: {message}")
+
+
+def _typed(start: Start, wire: Wire) -> Start:
+    """Some of Codex's upstreams stream what was asked for without naming its type."""
+    if wire.headers.get("accept") != "text/event-stream" or any(n.lower() == "content-type" for n, _ in start.headers):
+        return start
+    return Start(start.status, [*start.headers, ("content-type", "text/event-stream")])
 
 
 async def relay(dialect: Dialect, wire: Wire, send: Send) -> Parts:
@@ -58,10 +65,7 @@ class Gateway:
 
     def __init__(self, config: Config, store: SqlStore, clock: Clock, pool: Executor | None = None) -> None:
         self.config, self.store, self.clock = config, store, clock
-        try:
-            self.engine = Engine(config, store, time.perf_counter)
-        except (OSError, ValueError) as problem:  # a component's own files, such as cmdfilter's rules
-            raise UserError(str(problem)) from None
+        self.engine = Engine(config, store, time.perf_counter)
         self.background = Background(pool)
         self._timers = Timers(self.engine, clock, self.background)
         self._turns = 0
@@ -142,6 +146,7 @@ class Gateway:
                         if start.status != 200:
                             body = b"".join([chunk async for chunk in chunks])
                         else:
+                            start = _typed(start, exchange.wire)
                             splicer = exchange.begin_round(start.streamed)
                             if start.streamed and not streaming:
                                 streaming = True

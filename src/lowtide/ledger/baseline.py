@@ -47,7 +47,9 @@ def direct_usage(turn: Turn, usage: Usage, head_is_warm: bool) -> Usage:
             read = usage.read + hidden_tokens(turn.tally, forecast.ratio) * (
                 usage.read > forecast.tokens_to(0) and not before
             )
-        elif turn.new_sweeps or (turn.dressing.clearing and usage.read < before.cached):  # the miss is lowtide's
+        elif (
+            turn.new_sweeps or turn.lengthened or (turn.dressing.clearing and usage.read < before.cached)
+        ):  # the miss is lowtide's
             read = before.cached + hidden_tokens(before.tally, forecast.ratio)
         else:
             reached = usage.read + rules.cache_step * bool(usage.read)  # the last step is missed either way
@@ -80,7 +82,7 @@ def shares(turn: Turn, usage: Usage, direct: Usage, rates: Rates, net: float) ->
         out["cachettl"] -= usage.written_long * (rates.written_long - rates.written)
     keeper = "cacheinject" if turn.breakpoints.injected else ""
     if turn.before and outlived(turn):
-        keeper = "keepalive" if turn.before.pinged else "cachettl"
+        keeper = "keepalive" if turn.before.pinged and not turn.lengthened else "cachettl"
     if keeper and swept:
         out[keeper] += max(0, usage.read - direct.read) * (new_rate - rates.read)
     # What is left is the price of a rewrite, the worth of a cache, or rounding.

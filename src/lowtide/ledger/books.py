@@ -28,20 +28,24 @@ class Round(Struct, frozen=True):
     """The component whose hiding led to the next round."""
 
 
+def _hit(turn: Turn, before: Standing, usage: Usage) -> bool:
+    return usage.read >= HIT * (before.cached - turn.model.rules.cache_step)
+
+
 def miss_cause(turn: Turn, usage: Usage) -> str:
     """Why the request did not read what the one before it cached, or "" if it did."""
     before, head = turn.before, turn.request.head
     if before is None:
         return "first_request" if usage.cached and not usage.read else ""
-    if usage.read >= HIT * before.cached:
+    if _hit(turn, before, usage):
         return ""
     for part in head.__struct_fields__:
         if getattr(head, part) != getattr(before.head, part):
             return f"{part}_changed"
     if not any(entry.position >= before.position - 1 and entry.expires > turn.at for entry in before.entries):
         return "expired"
-    if turn.new_sweeps:
-        return "sweep"
+    if turn.new_sweeps or turn.lengthened:
+        return "sweep" if turn.new_sweeps else "lifetime_changed"
     return "unexplained" if turn.follows_on else "history_changed"
 
 
@@ -76,9 +80,17 @@ def standing_after(turn: Turn, first: Reply, awaits_tool: bool) -> Standing:
         wait="" if turn.aside or turn.request.held is not None else lessons.wait_kind(awaits_tool, turn.attended),
         late=(before.late + 1) * late,
         long=plan.long,
+        direct_usd=before.direct_usd,
+        saved_usd=before.saved_usd,
         ping_usd=before.ping_usd,
         long_usd=before.long_usd + surcharge,
     )
+
+
+def with_line(standing: Standing, line: Line) -> Standing:
+    direct = line.baseline_usd or 0.0
+    saved = line.counts.get("observed/would_save_usd", direct - (line.actual_usd or 0.0))
+    return replace(standing, direct_usd=standing.direct_usd + direct, saved_usd=standing.saved_usd + saved)
 
 
 def turn_line(turn: Turn, thread: str, rounds: Sequence[Round], after: Standing | None, head_is_warm: bool) -> Line:
@@ -164,10 +176,13 @@ def _count_acts(turn: Turn) -> None:
 
 def _count_lessons(turn: Turn, usage: Usage, after: Standing | None) -> None:
     before, counts = turn.before, turn.meter.counts
-    if after is None or not after.wait:
+    if after is None:
+        return
+    counts[lessons.surcharge(turn.at)] = surcharge = after.long_usd - (before.long_usd if before else 0)
+    turn.meter.add("cachettl", "spent_usd", surcharge)
+    if not after.wait:
         return
     counts[lessons.waited(after.wait)] = 1
-    turn.meter.add("cachettl", "spent_usd", after.long_usd - (before.long_usd if before else 0))
     if after.steering_fault:
         counts[lessons.refused(turn.route, "clearing")] = counts[f"clearing_stopped/{after.steering_fault}"] = 1
     if before is None or not turn.follows_on:
@@ -176,11 +191,11 @@ def _count_lessons(turn: Turn, usage: Usage, after: Standing | None) -> None:
         counts[lessons.returned(before.wait, turn.at - before.at)] = 1
     if _testable(turn, before, turn.model):
         warm = turn.forecast.cached > turn.forecast.tokens_to(before.position) / 2
-        counts[lessons.predicted(turn.route, warm, warm == (usage.read >= HIT * before.cached))] = 1
+        counts[lessons.predicted(turn.route, warm, warm == _hit(turn, before, usage))] = 1
 
 
 def _testable(turn: Turn, before: Standing, model: Model) -> bool:
     """Only the provider's cache decides whether this request hits."""
     marked = any(entry.position == before.position for entry in before.entries)
     large = before.cached >= 2 * model.rules.min_cached_tokens
-    return marked and large and before.head == turn.request.head and not turn.new_sweeps
+    return marked and large and before.head == turn.request.head and not (turn.new_sweeps or turn.lengthened)

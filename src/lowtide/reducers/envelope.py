@@ -17,7 +17,12 @@ HEADER = re.compile(
     r"|<returncode>-?\d+</returncode>\n<output>\n",  # mini-swe-agent
     re.DOTALL,
 )
-WRAPPER = re.compile(rf'\{{"chunk_id":[^{{}}\n]{{0,300}}?"output":({STRING})')  # Codex, from a script
+WRAPPER = re.compile(
+    r'(?:\{"chunk_id":[^{}\n]{0,300}?"output":'  # Codex, from a script
+    r'|\{\n  "returncode": -?\d+,\n  "output": )'  # mini-swe-agent
+    rf"({STRING})"
+)
+HTML_SAFE = {ord(character): f"\\u{ord(character):04x}" for character in "<>&'"}
 
 
 class Payload(Struct, frozen=True):
@@ -27,8 +32,12 @@ class Payload(Struct, frozen=True):
     stop: int
     text: str
     quoted: bool = False
+    html_safe: bool = False
+    """It is quoted as Jinja does it."""
 
     def encode(self, text: str) -> str:
+        if self.html_safe:
+            return json.dumps(text).translate(HTML_SAFE)
         return json.dumps(text, ensure_ascii=False) if self.quoted else text
 
 
@@ -48,7 +57,7 @@ def _between(output: str, start: int, stop: int) -> Iterator[Payload]:
     wrappers = list(WRAPPER.finditer(output, start, stop))
     for wrapper in wrappers:
         try:
-            payload = Payload(*wrapper.span(1), json.loads(wrapper[1]), quoted=True)
+            payload = Payload(*wrapper.span(1), json.loads(wrapper[1]), quoted=True, html_safe=wrapper[0][1] == "\n")
         except ValueError:
             continue
         if payload.encode(payload.text) == wrapper[1]:

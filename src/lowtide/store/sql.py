@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Engine, delete, false, func, select, update
+from sqlalchemy import ColumnElement, Engine, Table, delete, false, func, select, true, update
 
 from lowtide.core.ports import Batch, Line, Nodes, Original
 from lowtide.store.database import Database
@@ -86,7 +86,7 @@ class SqlStore(Database):
         query = select(totals.c.path, func.sum(totals.c.value)).where(totals.c.day >= int(since // DAY))
         query = query.where(totals.c.path.startswith(prefix, autoescape=True)).group_by(totals.c.path)
         with self.reading() as connection:
-            rows = connection.execute(query if tenant is None else query.where(totals.c.tenant == tenant))
+            rows = connection.execute(query.where(_of(totals, tenant)))
             return {path: value for path, value in rows}  # noqa: C416
 
     def spent(self, tenant: str, kind: str, since: float) -> float:
@@ -94,12 +94,12 @@ class SqlStore(Database):
         with self.reading() as connection:
             return connection.scalar(select(func.sum(ledger.c.actual_usd)).where(*mine)) or 0.0
 
-    def sums(self, tenant: str, thread: str | None = None, session: str | None = None) -> dict[str, float]:
-        """The ledger's counts up to now: all of a tenant's, or those of one thread or session."""
+    def sums(self, tenant: str | None, thread: str | None = None, session: str | None = None) -> dict[str, float]:
+        """The ledger's counts up to now: a tenant's, or those of one thread or session. No tenant means all."""
         if thread is None and session is None:
             self.roll_up()
             return self.totals(tenant)
-        query = select(ledger.c.counts).where(ledger.c.tenant == tenant)
+        query = select(ledger.c.counts).where(_of(ledger, tenant))
         for column, label in ((ledger.c.thread, thread), (ledger.c.session, session)):
             query = query if label is None else query.where(column == _label(label))
         sums: dict[str, float] = defaultdict(float)
@@ -109,11 +109,11 @@ class SqlStore(Database):
                     sums[path] += value
         return sums
 
-    def recent_threads(self, tenant: str, limit: int, offset: int = 0) -> list[dict[str, Any]]:
+    def recent_threads(self, tenant: str | None, limit: int, offset: int = 0) -> list[dict[str, Any]]:
         """The bills of the threads that were active last."""
         recent = (
             select(threads.c.thread)
-            .where(threads.c.tenant == tenant)
+            .where(_of(threads, tenant))
             .order_by(threads.c.at.desc())
             .limit(limit)
             .offset(offset)
@@ -126,7 +126,7 @@ class SqlStore(Database):
             func.count().filter(ledger.c.kind == "turn").label("requests"),
             func.sum(ledger.c.baseline_usd).label("baseline_usd"),
             func.sum(ledger.c.actual_usd).label("actual_usd"),
-        ).where(ledger.c.tenant == tenant, ledger.c.thread.in_(recent.where(threads.c.tip.is_not(None))))
+        ).where(_of(ledger, tenant), ledger.c.thread.in_(recent.where(threads.c.tip.is_not(None))))
         with self.reading() as connection:
             rows = connection.execute(query.group_by(ledger.c.thread).order_by(func.max(ledger.c.at).desc()))
             return [dict(row) for row in rows.mappings()]
@@ -174,6 +174,10 @@ class SqlStore(Database):
         self.roll_up()
         with self.writing() as connection:
             connection.execute(delete(ledger).where(ledger.c.at < before, ledger.c.rolled_up))
+
+
+def _of(table: Table, tenant: str | None) -> ColumnElement[bool]:
+    return true() if tenant is None else table.c.tenant == _label(tenant)
 
 
 def _line(tenant: str, line: Line) -> dict[str, Any]:

@@ -38,7 +38,9 @@ def pinned(item: Item, settings: Settings) -> bool:
 
 
 def _instructs(item: Item) -> bool:
-    return any(INSTRUCTIONS.search(str(item.call.input.get(name, ""))[:500]) for name in BRIEF_FIELDS[:6])
+    if item.instructs is None:
+        item.instructs = any(INSTRUCTIONS.search(str(item.call.input.get(n, ""))[:500]) for n in BRIEF_FIELDS[:6])
+    return item.instructs
 
 
 def gather(

@@ -13,8 +13,9 @@ from lowtide.sweep import rewrite, steer
 from lowtide.sweep.candidates import COMPONENTS, gather
 from lowtide.sweep.planner import Decision, Planner
 
+SW = [5]
 WARM_EVERY = 3
-"""A warm cache is swept rarely, so it is enough to weigh that on one turn in so many."""
+"""A warm cache is swept rarely, so it is enough to weigh that on one turn in so many; less often in a long thread."""
 UNPRICED = Rates(1, 1, 1, 1, 1)
 """Under pressure only sizes count."""
 
@@ -87,7 +88,7 @@ def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) ->
     cold = not forecast.rewritten(0)
     if thread.turn <= settings.keep_turns:
         return None, Decision("too_young")
-    if not (cold or planner.pressed) and thread.turn % WARM_EVERY:
+    if not (cold or planner.pressed) and thread.turn % max(WARM_EVERY, thread.turn // 50):
         return None, Decision("not_due")
     found = gather(thread, situation.active, settings, components.coref, components.mask, planner.pressed)
     if method == "rewrite":
@@ -111,4 +112,6 @@ def sweepable(situation: Situation, config: Config) -> int:
     if situation.active.isdisjoint(COMPONENTS) or _method(situation, config) not in ("rewrite", "steer"):
         return 0
     horizon = thread.turn - settings.keep_turns
-    return sum(i.chars for i in thread.items.values() if i.turn <= horizon and i.chars >= settings.min_chars) // 2
+    return (
+        sum(i.chars for i in thread.items.values() if i.turn <= horizon and i.chars >= settings.min_chars) * SW[0] // 10
+    )
