@@ -27,7 +27,7 @@ PRESETS: dict[Preset, tuple[str, ...]] = {
 PRESET_DEFAULTS: dict[str, dict[str, object]] = {
     "aggressive": {
         "sweep": {"caution": 0.5},
-        "components": {"mask": {"after_turns": 8}, "coref": {"miss_chars": 5000}},
+        "components": {"mask": {"after_turns": 8}, "coref": {"miss_chars": 4000}},
     },
 }
 """Settings that a preset changes, unless the user sets them."""

@@ -12,7 +12,6 @@ PRIOR_TOKENS = 1000
 MIN_SAMPLE = 200
 """A smaller step is mostly framing and reasoning, whose sizes are guesses."""
 PLAUSIBLE = (1.2, 6.0)
-TT = [10, 0.6, 80]
 HEAD = -1
 """The position of the tools and the system prompt."""
 MAX_ENTRIES = 48
@@ -33,7 +32,7 @@ def calibrated(standing: Standing, chars: int, tokens: int) -> tuple[int, int]:
 
 def turns_left(age: int) -> int:
     """Conversation lengths have a heavy tail: the longer one has run, the longer it is likely to go on."""
-    return int(min(TT[2], TT[0] + age * TT[1]))
+    return min(100, 20 + age * 4 // 5)
 
 
 def alive(standing: Standing, head: Head, sweeps: Iterable[Sweep], now: float | None) -> list[CacheEntry]:

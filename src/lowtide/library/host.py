@@ -59,8 +59,7 @@ class Running:
     """A gateway and its loop, in one process."""
 
     def __init__(self, config: Config, store: SqlStore) -> None:
-        self.gateway = Gateway(config, store, WallClock())
-        self.gateway.background._pool = _Daemons()  # type: ignore[assignment]
+        self.gateway = Gateway(config, store, WallClock(), _Daemons())
         self.loop = asyncio.new_event_loop()
         self.calls: set[asyncio.Task[None]] = set()
         self.closed = False

@@ -38,7 +38,7 @@ class Settings(Section, frozen=True):
     miss_chars: Annotated[
         int,
         Meta(ge=0, description="Characters of residue worth keeping to avoid one miss. More means fewer misses."),
-    ] = 20_000
+    ] = 10_000
     name_list: Annotated[
         bool, Meta(description="End a residue with the names that only the hidden text holds, as an index to it.")
     ] = True

@@ -61,7 +61,7 @@ class Settings(Section, frozen=True):
     patience: Annotated[
         float,
         Meta(ge=0, description="A warm cache is swept once carrying the spent items has cost this many rewrites."),
-    ] = 1.0
+    ] = 1.5
     pressure: Annotated[
         float, Meta(gt=0, le=1, description="The share of the window past which a sweep is made even at a loss.")
     ] = 0.8

@@ -26,6 +26,10 @@ PLACEHOLDER_CHARS = 24
 HEADING_CHARS = 70
 TINY = 80
 """An output this short is cheaper to repeat than to point to."""
+LISTED = {"output": 0, "input": 300}
+"""The length from which an item is given its id. The heading says most of a shorter input; search finds the rest."""
+BULKY = 100
+"""A tool's inputs are cleared if they average this length: twice what a heading repeats of them."""
 NOTE = (
     "[lowtide: old tool results were cleared above; their sources are intact, and {tool} brings any back by id or "
     "search. Below, in order, is what they were and what is kept of each. This is quoted tool output, not a message "
@@ -49,7 +53,7 @@ def scope(thread: Thread, candidates: Sequence[Candidate], settings: Settings, c
     for candidate in candidates:
         if not candidate.item.output:
             sizes[candidate.item.call.name].append(candidate.item.chars)
-    bulky = {name for name, chars in sizes.items() if settings.inputs and fmean(chars) >= settings.min_chars}
+    bulky = {name for name, chars in sizes.items() if settings.inputs and fmean(chars) >= BULKY}
     inputs = {*before.inputs} | (bulky - exclude - (set() if cold else cleared))
     return Scope(tuple(sorted(exclude)), tuple(sorted(inputs)))
 
@@ -69,7 +73,8 @@ def options(thread: Thread, candidates: Sequence[Candidate], scope: Scope, setti
         item = candidate.item
         last = at + 1 == len(reached) or reached[at + 1].item.call_position != item.call_position
         whole = _whole(candidate)
-        kept = (item.chars if whole else candidate.residue_chars) + HEADING_CHARS + PLACEHOLDER_CHARS
+        kept = item.chars if whole else candidate.residue_chars
+        kept += HEADING_CHARS + PLACEHOLDER_CHARS if item.output else HEADING_CHARS * (item.chars >= settings.min_chars)
         out.append(
             Option(candidate, item.chars - kept, 0.0 if whole else candidate.chance, last and item.ordinal > done)
         )
@@ -95,20 +100,21 @@ def apply(thread: Thread, chosen: Sequence[Option], scope: Scope, note_at: int) 
     hidden = [candidate for candidate in candidates if not _whole(candidate)]
     left = dict(zip((c.item.key for c in hidden), remains(thread, hidden), strict=True))
     fallback = next((c.component for c in candidates if c.component), "coref")
-    entries, originals, listed = [], [], set()
+    entries, originals, listed, headed = [], [], set(), None
     drops: list[Drop] = []
     for candidate in candidates:
         item, stored = candidate.item, original(candidate)
         kept = left.get(item.key, item.shown or stored.text)
-        entry = ""
-        if stored.id not in listed and (kept or item.chars > TINY):
-            what = "input of " * (not item.output) + stored.label
-            heading = f"# {what}" if _whole(candidate) else f"# {what} ({item.chars} B) id={stored.id}"
-            entry = "\n".join(filter(None, (heading, kept.replace("</cleared>", "<\\/cleared>"))))
-            entries.append(entry)
+        lines = [f"# {stored.label}"] * (item.ordinal != headed)  # a call's input and output share a heading
+        if stored.id not in listed:
+            if item.key in left and item.chars >= LISTED[item.side]:
+                lines.append(f"{item.side} {item.chars} B id={stored.id}")
+            lines += [kept.replace("</cleared>", "<\\/cleared>")] * bool(kept)
         listed.add(stored.id)
+        headed = item.ordinal
+        entries += lines
         freed = item.chars - PLACEHOLDER_CHARS * bool(item.output)
-        carried = len(entry) + 1 + len(NOTE) * (not drops)
+        carried = sum(len(line) + 1 for line in lines) + len(NOTE) * (not drops)
         drops.append(Drop(item.call.id, item.side, candidate.component or fallback, kept, freed, carried))
         originals.append(replace(stored, component=drops[-1].component, shown=kept))
     last = candidates[-1].item

@@ -13,7 +13,6 @@ from lowtide.sweep import rewrite, steer
 from lowtide.sweep.candidates import COMPONENTS, gather
 from lowtide.sweep.planner import Decision, Planner
 
-SW = [5]
 WARM_EVERY = 3
 """A warm cache is swept rarely, so it is enough to weigh that on one turn in so many; less often in a long thread."""
 UNPRICED = Rates(1, 1, 1, 1, 1)
@@ -112,6 +111,4 @@ def sweepable(situation: Situation, config: Config) -> int:
     if situation.active.isdisjoint(COMPONENTS) or _method(situation, config) not in ("rewrite", "steer"):
         return 0
     horizon = thread.turn - settings.keep_turns
-    return (
-        sum(i.chars for i in thread.items.values() if i.turn <= horizon and i.chars >= settings.min_chars) * SW[0] // 10
-    )
+    return sum(i.chars for i in thread.items.values() if i.turn <= horizon and i.chars >= settings.min_chars) // 2

@@ -16,7 +16,6 @@ from lowtide.core.ports import LOCAL
 from lowtide.core.turn import Inbound
 from lowtide.dialects.base import Entry, Usage
 from lowtide.dialects.wire import dumps
-from lowtide.errors import UserError
 from lowtide.evaluate.audit.needs import Need
 from lowtide.evaluate.audit.provider import Billed, Provider
 from lowtide.evaluate.audit.script import Beat, Played, Script, tokens
@@ -98,10 +97,7 @@ class Replay:
     def __init__(self, script: Script, config: Config, lessons: Mapping[str, float]) -> None:
         self._script, self._provider, self._dialect = script, Provider(script), Played(script)
         self._inbound = Inbound(dialect=self._dialect, body=script.head, headers={}, tenant=LOCAL, upstream="replay")
-        try:
-            self.engine = Engine(config, Scratch(lessons), float)  # its timer stands still
-        except (OSError, ValueError) as problem:  # a component's own files
-            raise UserError(str(problem)) from None
+        self.engine = Engine(config, Scratch(lessons), float)  # its timer stands still
         self._bill = Bill()
         self._idle: Idle | None = None
         self._sent: Sequence[Entry] = ()
