@@ -1,4 +1,4 @@
-"""Real agent clients, from a fresh npm install, in a network namespace that has only loopback.
+"""Real agent clients, from a fresh install, in a network namespace that has only loopback.
 
 A test that takes the `workspace` fixture is run again by a pytest inside such a namespace (see conftest.py), so its
 provider, its lowtide and its client can reach each other and nothing else.
@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 PACKAGES = {"@anthropic-ai/claude-code": "2.1.358", "@openai/codex": "0.177.4", "opencode-ai": "1.19.5"}
+MINI = "mini-swe-agent==2.4.6"
 ROOT = Path(__file__).parents[2]
 INSTALL = ROOT / ".clients"
 INSIDE = "LOWTIDE_TEST_ISOLATED"
@@ -48,11 +49,15 @@ def obstacle():
     if (probe := subprocess.run([*ISOLATE, "true"], capture_output=True, text=True)).returncode:
         return f"real clients need a network namespace: {probe.stderr.strip()}"
     pins, stamp = [f"{name}@{version}" for name, version in PACKAGES.items()], INSTALL / "installed"
-    if not stamp.exists() or stamp.read_text().split() != pins:
-        npm = ["npm", "install", "--prefix", INSTALL, "--no-audit", "--no-fund", "--no-package-lock", *pins]
-        if (install := subprocess.run(npm, capture_output=True, text=True)).returncode:
-            return f"npm could not install the clients: {install.stderr.strip()}"
-        stamp.write_text("\n".join(pins))
+    if not stamp.exists() or stamp.read_text().split() != [*pins, MINI]:
+        for command in (
+            ["npm", "install", "--prefix", INSTALL, "--no-audit", "--no-fund", "--no-package-lock", *pins],
+            [sys.executable, "-m", "venv", INSTALL / "mini"],
+            [INSTALL / "mini/bin/pip", "install", "--quiet", MINI],
+        ):
+            if (install := subprocess.run(command, capture_output=True, text=True)).returncode:
+                return f"could not install the clients: {install.stderr.strip()}"
+        stamp.write_text("\n".join([*pins, MINI]))
     return None
 
 
@@ -78,7 +83,7 @@ def run_isolated(item):
 class Workspace:
     """A scratch home and git repository, and an environment that inherits nothing.
 
-    `claude`, `codex` and `opencode` point that client at `url` with a made-up key, and return its command line.
+    Each client's method points that client at `url` with a made-up key, and return its command line.
     """
 
     def __init__(self, root):
@@ -124,16 +129,32 @@ class Workspace:
         return ["codex", "exec", "--json", "--sandbox", "workspace-write", task]
 
     def opencode(self, url, task, model="anthropic/claude-sonnet-4-5"):
-        vendor = model.partition("/")[0]
+        """A vendor that OpenCode does not know is declared as a Chat Completions server."""
+        vendor, _, name = model.partition("/")
+        own = {} if vendor in ("anthropic", "openai") else {"npm": "@ai-sdk/openai-compatible", "models": {name: {}}}
         config = {
             "model": model,
             "autoupdate": False,
             "share": "disabled",
             "enabled_providers": [vendor],
-            "permission": {"edit": "allow", "bash": {"*": "deny", "cat *": "allow"}},
-            "provider": {vendor: {"options": {"baseURL": f"{url}/v1", "apiKey": "made-up"}}},
+            "permission": {
+                "edit": "allow",
+                "bash": {"*": "deny", "cat *": "allow", "./pytest *": "allow", "echo *": "allow"},
+            },
+            "provider": {vendor: {"options": {"baseURL": f"{url}/v1", "apiKey": "made-up"}, **own}},
         }
         self.env["OPENCODE_CONFIG_CONTENT"] = json.dumps(config)
         for feature in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "CLAUDE_CODE"):
             self.env[f"OPENCODE_DISABLE_{feature}"] = "1"
         return ["opencode", "run", "--pure", "--format", "json", task]
+
+    def mini(self, url, task, model):
+        """The base URLs go where mini-swe-agent's own setup puts them."""
+        (settings := self.home / ".config/mini-swe-agent").mkdir(parents=True)
+        (settings / ".env").write_text(
+            f"MSWEA_CONFIGURED='true'\nOPENAI_API_KEY='sk-made-up'\nOPENAI_API_BASE='{url}/v1'\n"
+            f"ANTHROPIC_API_KEY='sk-ant-made-up'\nANTHROPIC_API_BASE='{url}'\n"
+        )
+        self.env |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT": "1"}
+        self.env["MSWEA_COST_TRACKING"] = "ignore_errors"  # its own count fails on current LiteLLM releases
+        return [INSTALL / "mini/bin/mini", "--model", model, "--task", task, "--yolo", "--exit-immediately"]

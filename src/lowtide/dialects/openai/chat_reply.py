@@ -189,9 +189,10 @@ class StreamSplicer(_Splicer):
         if choice.get("index"):
             return whole
         self.frame = self.frame or {name: data[name] for name in ("id", "object", "created", "model") if name in data}
-        delta = self._delta({**(choice.get("delta") or {})})
+        given = choice.get("delta") or {}
+        delta = self._delta({**given})
         round.reason = round.reason or choice.get("finish_reason")
-        if not self.spliced and (delta.get("tool_calls") or []) == (choice.get("delta", {}).get("tool_calls") or []):
+        if not self.spliced and (delta.get("tool_calls") or []) == (given.get("tool_calls") or []):
             round.held += whole * bool(round.reason)
             return whole * (not round.reason)
         if not self.spliced and round.reason:
