@@ -14,6 +14,7 @@ from lowtide.config import home, load
 from lowtide.dialects.base import Wire
 from lowtide.gateway.virtual import VirtualClock
 from lowtide.proxy.app import create_app, listening
+from lowtide.proxy.process import tune
 from lowtide.proxy.state import GATEWAY
 from lowtide.proxy.upstream import Upstream
 from lowtide.store import open_store
@@ -33,8 +34,9 @@ async def advance(request):
 
 async def main(port, upstream):
     config = load(port=port, anthropic_upstream=upstream)
-    app = create_app(config, open_store(home()), clock, Stamping(config))
+    app = create_app(config, open_store(home(), config.store), clock, Stamping(config))
     app.router.add_post("/_clock", advance)
+    tune()
     async with listening(app, config.host, config.port):
         await asyncio.Event().wait()
 

@@ -1,12 +1,14 @@
 """The `lowtide` command. Each subcommand imports what it needs when it runs: start-up time is felt."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
 from lowtide import __version__
-from lowtide.cli import audit, compact, dashboard, demo, doctor, experiment, inspect, run, serve
+from lowtide.cli import audit, compact, dashboard, demo, doctor, experiment, inspect, run, serve, token
 from lowtide.errors import StoreDown, UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -20,6 +22,7 @@ app.command()(dashboard.dashboard)
 app.command()(audit.audit)
 app.command()(compact.compact)
 app.command()(doctor.doctor)
+app.add_typer(token.app, name="token")
 app.add_typer(experiment.app, name="experiment")
 
 
@@ -37,8 +40,14 @@ def _lowtide(
 
 
 def main() -> None:
-    try:
+    with one_line_errors():
         app(prog_name="lowtide")
+
+
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    try:
+        yield
     except (UserError, StoreDown) as error:
         cause = f"the store is down: {error}" if isinstance(error, StoreDown) else str(error)
         print("lowtide:", " ".join(cause.splitlines()), file=sys.stderr)

@@ -1,39 +1,70 @@
 """The HTTP application, and its life on a socket."""
 
-import os
+import asyncio
+import logging
+import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from yarl import URL
 
 from lowtide.config import Config
-from lowtide.core.ports import LOCAL
 from lowtide.dashboard import routes as dashboard
 from lowtide.dialects.routes import ERRORS
 from lowtide.errors import StoreDown, UserError
 from lowtide.gateway.gateway import Gateway
 from lowtide.gateway.ports import Clock, WallClock
-from lowtide.proxy import compact, guard, own
-from lowtide.proxy.forward import MAX_BODY, forward, locate, refuse
-from lowtide.proxy.state import ADMIN, CONFIG_FILE, GATEWAY, TENANT, UPSTREAM
+from lowtide.proxy import access, compact, guard, load, own, process
+from lowtide.proxy.forward import forward, locate, refuse
+from lowtide.proxy.state import ADMIN, CONFIG_FILE, EXPOSED, GATEWAY, UPSTREAM
 from lowtide.proxy.upstream import Upstream
 from lowtide.store import SqlStore
 
 DRAIN_SECONDS = 60
+CANCEL_SECONDS = 0.1
+READ_BYTES = 2**19
+"""A body of the usual size arrives without the socket being paused."""
+CHALLENGE = 'Basic realm="lowtide", charset="UTF-8"'
+
+log = logging.getLogger(__name__)
+
+
+def _without_request(record: logging.LogRecord) -> bool:
+    """aiohttp's parser quotes the line that it stumbles on, and that may hold a key."""
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
+        record.msg, record.args, record.exc_info = "a request was not well-formed HTTP", (), None
+    return True
+
+
+log.addFilter(_without_request)
 
 
 @web.middleware
 async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if objection := guard.objection(request, request.app[GATEWAY].config.allowed_hosts):
-        return refuse(ERRORS[locate(request)[0]], 403, objection)
-    request[TENANT], request[ADMIN] = LOCAL, True
+    """Lets in those who may come, and words each refusal for its reader. It needs only `GATEWAY` on the app."""
     try:
+        # A rebound name brings no token with it, so where one is needed any name will do.
+        hosts = None if access.needs_token(request.app) else request.app[GATEWAY].config.allowed_hosts
+        if objection := guard.objection(request, hosts):
+            raise access.Denied(403, objection)
+        if request.match_info.handler is not own.health:
+            await access.identify(request)
         return await handler(request)
+    except access.Denied as denial:
+        status, message = denial.status, denial.message
     except StoreDown as problem:
-        return refuse(ERRORS[locate(request)[0]], 503, f"the store is down: {problem}")
+        log.warning("the store is down: %s", problem)
+        status, message = 503, f"the store is down: {problem}" if request.get(ADMIN) else "the store is down"
+    if status == 401 and access.on_dashboard(request):
+        return web.Response(status=401, text=f"lowtide: {message}\n", headers={"WWW-Authenticate": CHALLENGE})
+    response = refuse(ERRORS[locate(request)[0]], status, message)
+    if status == 503:
+        response.force_close()  # the retry may then reach another worker
+    return response
 
 
 def create_app(
@@ -43,7 +74,8 @@ def create_app(
     upstream: Upstream | None = None,
     file: Path | None = None,
 ) -> web.Application:
-    app = web.Application(middlewares=[admit], client_max_size=MAX_BODY)
+    app = web.Application(middlewares=[admit, load.release])
+    app[load.LOAD] = load.Load()
     app[GATEWAY] = Gateway(config, store, clock or WallClock())
     app[UPSTREAM] = upstream or Upstream(config)
     if file:
@@ -59,19 +91,53 @@ def create_app(
     return app
 
 
-@asynccontextmanager
-async def listening(app: web.Application, host: str, port: int, drain: float = DRAIN_SECONDS) -> AsyncIterator[str]:
-    """Serves `app` and gives its URL. On the way out, streams get `drain` seconds to finish."""
+def expose(app: web.Application, host: str) -> None:
+    """Beyond loopback every caller needs a token. Raises `UserError` if nobody could have one."""
     if not guard.is_loopback(host):
-        raise UserError(f"{host} is not a loopback address, and anyone who reached it could read your conversations")
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=drain)
-    await runner.setup()
-    try:
+        if not app[GATEWAY].store.tokens.all():
+            raise UserError(f"{host} is not a loopback address, so callers need tokens: `lowtide token create NAME`")
+        app[EXPOSED] = True
+
+
+def url_of(host: str, listener: socket.socket) -> str:
+    return str(URL.build(scheme="http", host=host, port=listener.getsockname()[1]))
+
+
+@asynccontextmanager
+async def listening(
+    app: web.Application, host: str, port: int | socket.socket, drain: float = DRAIN_SECONDS
+) -> AsyncIterator[str]:
+    """Serves `app`, on a port or a socket already bound to `host`, and gives its URL.
+
+    On the way out, streams get `drain` seconds to finish.
+    """
+    expose(app, host)
+    runner = web.AppRunner(
+        app,
+        logger=log,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=CANCEL_SECONDS,
+        read_bufsize=READ_BYTES,
+    )
+    with process.bind(host, port) if isinstance(port, int) else port as listener:
+        await runner.setup()
         try:
-            await web.TCPSite(runner, host, port, backlog=1024).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-            raise UserError(f"cannot listen on {host}:{port}: {cause}; choose another with --port") from None
-        yield str(URL.build(scheme="http", host=host, port=runner.addresses[0][1]))
-    finally:
-        await runner.cleanup()
+            site = web.SockSite(runner, listener, backlog=1024)
+            await site.start()
+            try:
+                yield url_of(host, listener)
+            finally:
+                await site.stop()
+                await _drain(app.get(load.LOAD, load.Load()), drain)
+        finally:
+            await runner.cleanup()
+
+
+async def _drain(under_way: load.Load, seconds: float) -> None:
+    """aiohttp's own shutdown stops reading at once, which would strand a request whose body is still arriving."""
+    under_way.draining = True
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while under_way.requests:
+                await asyncio.sleep(CANCEL_SECONDS)

@@ -1,10 +1,12 @@
 """Every provider path: the few that lowtide works on, and the rest, which it relays."""
 
-from contextlib import aclosing
+import asyncio
+import re
+from collections.abc import Mapping
+from contextlib import aclosing, suppress
 from functools import partial
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from lowtide.config import Config
@@ -14,9 +16,11 @@ from lowtide.dialects.base import Dialect, Wire
 from lowtide.gateway import headers
 from lowtide.gateway.gateway import Parts, error, relay
 from lowtide.gateway.ports import Start, Unreachable
+from lowtide.proxy.access import Denied, with_key
+from lowtide.proxy.load import take_body
 from lowtide.proxy.state import GATEWAY, TENANT, UPSTREAM
 
-MAX_BODY = 64 * 1024 * 1024
+MODELS = re.compile(r"(/v1)?/models(/[\w.:-]+)?")
 
 
 def refuse(dialect: Dialect, status: int, message: str) -> web.Response:
@@ -33,9 +37,8 @@ def locate(request: web.Request) -> tuple[str, str]:
     return routes.provider_of(path, request.headers), path
 
 
-def _url(config: Config, provider: str, path: str, request: web.Request) -> URL:
-    base = routes.upstream_for(getattr(config, f"{provider}_upstream").rstrip("/"), request.headers)
-    query = request.rel_url.raw_query_string
+def _url(config: Config, provider: str, path: str, query: str, sent: Mapping[str, str]) -> URL:
+    base = routes.upstream_for(getattr(config, f"{provider}_upstream").rstrip("/"), sent)
     if provider == "openai" and URL(base).path != "/":  # the SDKs' base URLs stand for the version too
         path = path.removeprefix("/v1")
     return URL(f"{base}{path}?{query}" if query else base + path, encoded=True)
@@ -44,29 +47,25 @@ def _url(config: Config, provider: str, path: str, request: web.Request) -> URL:
 async def read_body(request: web.Request, dialect: Dialect) -> bytes | web.Response:
     """The decoded body, or the response that refuses it."""
     try:
-        if (request.content_length or 0) > MAX_BODY:
-            raise web.HTTPRequestEntityTooLarge(MAX_BODY)
-        return await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        return refuse(dialect, 413, "a request body may hold at most 64 MB, compressed or not")
-    except (web.RequestPayloadError, HttpProcessingError):
-        return refuse(dialect, 400, "the body is not in its declared Content-Encoding")
+        return await take_body(request)
+    except Denied as denial:
+        return refuse(dialect, denial.status, denial.message)
 
 
 async def forward(request: web.Request) -> web.StreamResponse:
     gateway, (provider, path) = request.app[GATEWAY], locate(request)
-    speaks = routes.ERRORS[provider]
     if ".." in request.path.split("/"):
-        return refuse(speaks, 400, "a path may not climb out of the upstream's")
+        raise Denied(400, "a path may not climb out of the upstream's")
     if request.headers.get("Upgrade", "").lower() == "websocket":
-        return refuse(speaks, 426, "WebSocket is not supported; use HTTP")
-    if isinstance(body := await read_body(request, speaks), web.Response):
-        return body
-    url = _url(gateway.config, provider, path, request)
-    send, sent = partial(request.app[UPSTREAM].send, request.method, url), headers.to_provider(request.headers.items())
+        raise Denied(426, "WebSocket is not supported; use HTTP")
     dialect = routes.TURNS.get(path) or routes.COUNTS.get(path)
-    if request.method != "POST" or dialect is None or dialect.provider != provider:
-        return await _write(request, relay(speaks, Wire(body, sent), send))
+    dialect = dialect if dialect and request.method == "POST" and dialect.provider == provider else None
+    shareable = bool(dialect or (request.method == "GET" and MODELS.fullmatch(path)))
+    sent = with_key(request, headers.to_provider(request.headers.items()), provider, shareable)
+    url = _url(gateway.config, provider, path, request.rel_url.raw_query_string, sent)
+    body, send = await take_body(request), partial(request.app[UPSTREAM].send, request.method, url)
+    if dialect is None:
+        return await _write(request, relay(routes.ERRORS[provider], Wire(body, sent), send))
     inbound = Inbound(
         dialect=dialect,
         body=body,
@@ -79,17 +78,29 @@ async def forward(request: web.Request) -> web.StreamResponse:
     return await _write(request, gateway.respond(inbound, send, count_only=path in routes.COUNTS))
 
 
+class _Response(web.StreamResponse):
+    _send_headers_immediately = False
+
+
 async def _write(request: web.Request, parts: Parts) -> web.StreamResponse:
     response = web.StreamResponse()
     try:
         async with aclosing(parts):
             async for part in parts:
                 if isinstance(part, Start):
-                    response = web.StreamResponse(status=part.status, headers=part.headers)
+                    response = _Response(status=part.status, headers=part.headers)
                     await response.prepare(request)
+                    # The headers share a packet with the body's start if that is at hand, and never wait for it.
+                    asyncio.get_running_loop().call_soon(_send_headers, request)
                 else:
                     await response.write(part)
+        await response.write_eof()
     except (Unreachable, ConnectionError):  # a response that broke off must not look whole
         if request.transport:
             request.transport.abort()
     return response
+
+
+def _send_headers(request: web.Request) -> None:
+    with suppress(ConnectionError):
+        request.writer.send_headers()

@@ -14,14 +14,14 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def objection(request: web.Request, allowed_hosts: Container[str]) -> str:
-    """Why the request is refused, or ""."""
+def objection(request: web.Request, allowed_hosts: Container[str] | None) -> str:
+    """Why the request is refused, or "". None allows every Host."""
     host, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
     try:
         name = urlsplit(f"//{host}").hostname or ""
     except ValueError:
         name = ""
-    if "@" in host or not (is_loopback(name) or name in allowed_hosts):
+    if "@" in host or not (allowed_hosts is None or is_loopback(name) or name in allowed_hosts):
         return "this Host is not in `allowed_hosts`"
     if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
         return "requests from other origins are refused"

@@ -4,7 +4,8 @@ from aiohttp import web
 
 from lowtide import __version__
 from lowtide.ledger import stats
-from lowtide.proxy.state import GATEWAY, TENANT
+from lowtide.proxy.access import Denied
+from lowtide.proxy.state import ADMIN, GATEWAY, TENANT
 
 routes = web.RouteTableDef()
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -19,7 +20,10 @@ async def health(request: web.Request) -> web.Response:
 
 async def _stats(request: web.Request) -> stats.Json:
     gateway, labels = request.app[GATEWAY], (request.query.get("thread"), request.query.get("session"))
-    totals = await gateway.background.call(gateway.store.sums, request[TENANT], *labels)
+    tenant = request.query.get("tenant") or request[TENANT]
+    if tenant != request[TENANT] and not request[ADMIN]:
+        raise Denied(403, "only an admin may see another tenant")
+    totals = await gateway.background.call(gateway.store.sums, None if tenant == "*" else tenant, *labels)
     return stats.summarize(totals, gateway.config.active)
 
 

@@ -74,4 +74,6 @@ class Upstream:
         except (aiohttp.ClientError, TimeoutError) as error:
             # Only a connection error's own text is safe to show: the others may quote the URL or a proxy's login.
             cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+            if isinstance(error, aiohttp.ClientHttpProxyError):
+                cause = f"the network's proxy answered {error.status}"
             raise Unreachable(f"no complete answer from {url.host}: {cause}") from None

@@ -1,0 +1,61 @@
+"""The limits on what one worker carries at once, which bound its memory."""
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+from msgspec import Struct
+
+from lowtide.gateway.compact import MAX_BODY
+from lowtide.proxy.access import Denied
+from lowtide.proxy.state import GATEWAY
+
+
+class Load(Struct):
+    requests: int = 0
+    size: int = 0
+    """Of their bodies, decoded."""
+    draining: bool = False
+
+
+LOAD = web.AppKey("load", Load)
+_SHARE = web.RequestKey("share", Load)
+
+
+@web.middleware
+async def release(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    finally:
+        if share := request.get(_SHARE):
+            request.app[LOAD].requests -= share.requests
+            request.app[LOAD].size -= share.size
+
+
+async def take_body(request: web.Request) -> bytes:
+    """The decoded body, which counts against the limits until the response has ended. Raises `Denied`."""
+    config, load, chunks = request.app[GATEWAY].config, request.app[LOAD], []
+    room = config.max_bodies_mb * 2**20
+    largest = min(MAX_BODY, room)
+    too_large = f"a request body may hold at most {largest >> 20} MB, compressed or not"
+    if (request.content_length or 0) > largest:
+        raise Denied(413, too_large)
+    if load.draining:
+        raise Denied(503, "this process is stopping; try again")
+    if load.requests >= config.max_requests:
+        raise Denied(503, f"{load.requests} requests are under way, which is `max_requests`; try again")
+    share = request[_SHARE] = Load(1)
+    load.requests += 1
+    try:
+        while chunk := await request.content.readany():
+            chunks.append(chunk)
+            share.size += len(chunk)
+            load.size += len(chunk)
+            if share.size > largest:
+                raise Denied(413, too_large)
+            if load.size > room:
+                raise Denied(503, "the requests under way fill `max_bodies_mb`; try again")
+        return b"".join(chunks)
+    except (web.RequestPayloadError, HttpProcessingError):
+        raise Denied(400, "the body is not in its declared Content-Encoding") from None
+    finally:
+        chunks.clear()  # a traceback would hold them until the next collection

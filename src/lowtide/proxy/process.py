@@ -1,0 +1,39 @@
+"""What a process that does nothing but serve asks of the interpreter and the system."""
+
+import gc
+import os
+import socket
+import sys
+from contextlib import suppress
+
+from lowtide.errors import UserError
+
+SWITCH_SECONDS = 0.0005
+"""The event loop waits this long for the interpreter's lock, after each system call, while a turn is decided."""
+FILES = 65536
+"""A stream takes two descriptors, and many systems start a process with 256 or 1,024."""
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((socket.getaddrinfo(host, port, family)[0][4][0], port), family=family)
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else error
+        raise UserError(f"cannot listen on {host}:{port}: {cause}; choose another with --host or --port") from None
+
+
+def tune() -> None:
+    """Call it once everything is imported."""
+    sys.setswitchinterval(SWITCH_SECONDS)
+    gc.freeze()  # a full collection would walk every module's objects, and hold up every stream meanwhile
+
+
+def allow_many_files() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(FILES, hard) if hard > 0 else FILES), hard))

@@ -1,0 +1,188 @@
+"""Access tokens, tenants and the gateway's key."""
+
+import json
+import re
+from base64 import b64encode
+
+import pytest
+from aiohttp.test_utils import TestClient, TestServer
+from fixtures.servers import lowtide
+from support import BOUND, KEY, Agent, expand, secret
+
+from lowtide.config import Config
+from lowtide.dialects import routes
+from lowtide.errors import UserError
+from lowtide.proxy.app import create_app, expose
+from lowtide.proxy.state import EXPOSED
+from lowtide.simulator import Canned, Provider, Say
+from lowtide.store import open_store, tokens
+
+HELLO = {"model": BOUND, "max_tokens": 9, "messages": [{"role": "user", "content": "Hello."}]}
+PAID = {"anthropic_gateway_key": "sk-ant-made-up-for-the-gateway", "openai_gateway_key": "sk-proj-made-up-too"}
+
+
+def header(token):
+    return {"x-lowtide-token": token}
+
+
+def basic(token):
+    return {"authorization": "Basic " + b64encode(f"anyone:{token}".encode()).decode()}
+
+
+async def get(proxy, path, headers):
+    async with proxy.http.get(path, headers=headers) as response:
+        return response.status, await response.text()
+
+
+def leaked(provider, token):
+    sent = "".join(f"{record.headers} {record.query} {record.raw}" for record in provider.log)
+    return token in sent or basic(token)["authorization"] in sent
+
+
+@pytest.fixture
+async def shared(replica):
+    proxy = await replica(require_token=True)
+    proxy.token = proxy.store.tokens.create("ada")[0]
+    return proxy
+
+
+@pytest.mark.parametrize("path", ["/v1/models", "/stats", "/metrics", "/expand?id=1", "/dashboard", "/dashboard/x"])
+async def test_nothing_but_health_is_open_without_a_good_token(shared, provider, path):
+    for headers in ({}, {"x-api-key": KEY}, header(""), header(shared.token[:-1]), basic("guess"), header("é")):
+        assert (await get(shared, path, headers))[0] == 401
+    assert (await get(shared, "/healthz", {"Host": "10.1.2.3"}))[0] == 200
+    assert not provider.log
+
+
+async def test_a_token_admits_and_is_never_forwarded(shared, provider):
+    token = shared.token
+    for headers in (header(token), {"authorization": f"Bearer {token}"}, header(token) | basic(token) | {"x-a": token}):
+        assert (await shared.post(HELLO, **headers))[0] == 200
+        assert provider.log[-1].headers["x-api-key"] == KEY
+    assert (await shared.post(HELLO, f"/v1/messages?key={token}", **header(token)))[0] == 400
+    assert (await shared.post(HELLO, origin="https://page.example", **header(token)))[0] == 403
+    assert not leaked(provider, token)
+
+
+async def test_a_browser_logs_in_to_the_dashboard_and_to_nothing_else(shared):
+    async with shared.http.get("/dashboard") as response:
+        assert response.headers["WWW-Authenticate"].startswith("Basic ")
+    assert (await get(shared, "/dashboard", basic(shared.token)))[0] == 200
+    assert (await get(shared, "/v1/models", basic(shared.token)))[0] == 401
+
+
+async def test_tenants_share_nothing_and_only_an_admin_sees_all(replica, provider, address):
+    proxy = await replica(require_token=True, store=address)
+    ada, bob, root = (header(proxy.store.tokens.create(name, name == "root")[0]) for name in ("ada", "bob", "root"))
+    hers, his = Agent(proxy, provider), Agent(proxy, provider)
+    hers.headers, his.headers = ada, bob
+    await hers.sweep()
+    id = re.search(r"id=([0-9a-f]+)", hers.seen.text)[1]
+    await his.turn([expand(id=id), expand(search="harbour master")], [Say("Nothing.")])
+    assert "Nothing is stored" in his.seen.text and "harbour master said" not in his.seen.text
+    assert secret(1) in (await get(proxy, f"/expand?id={id}", ada))[1]
+    assert (await get(proxy, f"/expand?id={id}", bob))[0] == 404
+
+    await proxy.wait(0)
+    for caller, query, requests in (ada, "", 15), (bob, "", 1), (root, "?tenant=ada", 15), (root, "?tenant=*", 16):
+        assert json.loads((await get(proxy, f"/stats{query}", caller))[1])["requests"] == requests
+    pages = "?tenant=ada", "/conversations?tenant=ada", f"/edits/{id}?tenant=ada"
+    for path in ("/stats?tenant=ada", "/metrics?tenant=*", *(f"/dashboard{page}" for page in pages)):
+        assert [(await get(proxy, path, caller))[0] for caller in (bob, root)] == [403, 200], path
+    assert (await get(proxy, "/dashboard/settings", bob))[0] == 403
+    assert not re.search(r"\bada\b", (await get(proxy, "/dashboard", bob))[1])
+
+
+async def test_a_revoked_token_stops_and_its_successor_finds_the_conversation(shared, provider, home, monkeypatch):
+    agent = Agent(shared, provider)
+    agent.headers = header(shared.token)
+    await agent.sweep()
+    elsewhere = open_store(home).tokens
+    elsewhere.revoke("ada")
+    monkeypatch.setattr(tokens, "TRUST_SECONDS", 0)
+    assert (await agent.send())[0] == 401
+    agent.headers = header(elsewhere.create("ada")[0])
+    await agent.turn([expand(search=secret(1))], [Say("Found.")])
+    assert secret(1) in agent.seen.results[-1][1] and not provider.reasoning_lost
+
+
+async def test_on_loopback_the_local_user_needs_no_token_but_a_bad_one_is_refused(proxy):
+    token = proxy.store.tokens.create("ada")[0]
+    statuses = [(await proxy.post(HELLO, **headers))[0] for headers in ({}, header(token), header(token + "0"))]
+    assert statuses == [200, 200, 401]
+    assert [(await proxy.stats(tenant=name))["requests"] for name in ("local", "ada")] == [1, 1]
+
+
+async def test_a_token_is_no_api_key_unless_the_operator_opts_in(shared, provider):
+    status, _, body = await shared.post(HELLO, x_api_key=shared.token)
+    assert status == 401 and b"no anthropic key" in body and not provider.log
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "expected"),
+    [
+        ("/v1/messages", "x-api-key", {"x-api-key": PAID["anthropic_gateway_key"]}),
+        ("/v1/messages", "authorization", {"x-api-key": PAID["anthropic_gateway_key"]}),
+        ("/v1/responses", "authorization", {"authorization": "Bearer " + PAID["openai_gateway_key"]}),
+        ("/v1/chat/completions", "api-key", {"api-key": PAID["openai_gateway_key"]}),
+    ],
+)
+async def test_the_gateways_key_stands_in_for_a_token(shared, provider, path, name, expected):
+    await shared.start(require_token=True, **PAID)
+    provider.intercept = lambda record: Canned(200, {})
+    headers = {name: "Bearer " * (name == "authorization") + shared.token}
+    async with shared.http.post(path, json=HELLO, headers=headers) as response:
+        assert response.status == 200
+    sent = provider.log[0].headers
+    assert {name: sent[name] for name in ("x-api-key", "authorization", "api-key") if name in sent} == expected
+
+
+async def test_the_gateways_key_pays_for_nothing_else_and_goes_nowhere_else(shared, provider, monkeypatch):
+    await shared.start(**PAID)
+    provider.intercept, other = lambda record: Canned(200, {}), Provider()
+    key = {"authorization": f"Bearer {shared.token}"}
+    for path in ("/v1/files", "/v1/messages/batches", "/v1/responses/resp_1", "/v1/models/x%2F..%2Ffiles"):
+        assert (await get(shared, path, key))[0] in (400, 403)
+    assert not provider.log
+    await get(shared, "/v1/models", {})
+    await shared.post(HELLO, **header(shared.token))
+    assert not any(leaked(provider, paid) for paid in PAID.values())
+    async with other.serve() as url:
+        monkeypatch.setattr(routes, "OPENAI_API", provider.url)
+        monkeypatch.setattr(routes, "CHATGPT_API", url)
+        assert (await get(shared, "/v1/models", key | {"chatgpt-account-id": "1"}))[0] == 200
+    assert not other.log and leaked(provider, PAID["openai_gateway_key"])
+
+
+async def test_an_address_beyond_loopback_needs_tokens_even_of_a_caller_on_loopback(home, provider):
+    store = open_store(home)
+    app = create_app(Config(anthropic_upstream=provider.url), store)
+    expose(app, "127.0.0.1")
+    assert EXPOSED not in app
+    with pytest.raises(UserError, match="lowtide token create"):
+        expose(app, "0.0.0.0")
+    token = store.tokens.create("ada")[0]
+    expose(app, "0.0.0.0")
+    async with TestClient(TestServer(app)) as client:
+        assert (await client.get("/stats")).status == 401
+        assert (await client.get("/stats", headers=header(token) | {"Host": "lowtide.example"})).status == 200
+
+
+@pytest.mark.parametrize("command", ["serve", "dashboard"])
+def test_no_command_listens_beyond_loopback_without_tokens(command):
+    done = lowtide(command, "--host", "0.0.0.0", "--port", "0")
+    assert done.returncode == 2 and "lowtide token create" in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_the_token_commands(home):
+    first = lowtide("token", "create", " Ada ", "--admin")
+    token, id = first.stdout.strip(), re.search(r"token (\w+), for the tenant ada", first.stderr)[1]
+    assert token.encode() not in b"".join(file.read_bytes() for file in home.iterdir())
+    assert re.search(rf"{id}\s+ada\s+admin", listed := lowtide("token", "list").stdout) and token not in listed
+    store = open_store(home)
+    second = store.tokens.create("ada")[0]
+    assert lowtide("token", "revoke", id).returncode == 0
+    assert (store.tokens.check(token), store.tokens.check(second).admin) == (None, False)
+    assert "no token has that id" in lowtide("token", "revoke", id).stderr
+    with pytest.raises(UserError, match="a tenant's name"):
+        store.tokens.create("*")
