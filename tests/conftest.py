@@ -5,6 +5,8 @@ from support import BOUND, UNBOUND, Agent, Proxy, new_clock
 
 from lowtide.simulator import Provider
 
+pytest_plugins = ["fixtures.plugin"]
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):

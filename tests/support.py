@@ -51,7 +51,7 @@ class Proxy:
     async def start(self, **settings):
         await self.stop()
         upstreams = {"anthropic_upstream": self.upstream, "openai_upstream": self.upstream}
-        self.store = open_store(self.home)
+        self.store = open_store(self.home, settings.get("store"))
         self._stack.callback(self.store.engine.dispose)
         app = create_app(validate(upstreams | settings), self.store, self.clock)
         self.gateway = app[GATEWAY]

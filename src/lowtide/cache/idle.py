@@ -4,6 +4,7 @@ from lowtide.core.situation import Situation
 from lowtide.economics.forecast import Forecast, turns_left
 from lowtide.economics.lessons import Gaps, wait_kind
 from lowtide.economics.models import Rates
+from lowtide.sweep.candidates import COMPONENTS as SWEEPERS
 
 MARGIN = 30
 """Seconds before expiry at which a ping leaves."""
@@ -37,9 +38,10 @@ def long_lifetime_gain(situation: Situation, forecast: Forecast, rates: Rates, m
         terms = lifetime - MARGIN, lifetime, rates.read, write - rates.read, max_pings
         return sum(share * best_pings(situation.lessons.gaps(kind), *terms)[1] for kind, share in shares.items())
 
-    turns = turns_left(thread.turn)
+    turns, sweeps = turns_left(thread.turn), situation.may_hide and not situation.active.isdisjoint(SWEEPERS)
     growth = ((thread.weight - thread.steps[0].message.chars) / forecast.ratio + TURN_TOKENS) / (thread.turn + 1)
-    written = forecast.tokens + 2 * turns * growth  # sweeps write too
+    # Sweeps hold the size about level, and write what they keep a second time.
+    size, written = forecast.tokens + turns * growth / 2 * (not sweeps), forecast.tokens + turns * growth * (1 + sweeps)
     avoided = idle_cost(rules.cache_seconds, rates.written) - idle_cost(rules.long_cache_seconds, rates.written_long)
     given_up = forecast.cached * (rates.written - rates.read)  # a short entry is no help to a long one
-    return turns * forecast.tokens * avoided - written * (rates.written_long - rates.written) - given_up
+    return turns * size * avoided - written * (rates.written_long - rates.written) - given_up

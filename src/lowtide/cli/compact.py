@@ -32,7 +32,8 @@ def compact(
 
     settings, name = load(config, preset=preset, marker_mode=marker_mode), "standard input" if file == "-" else file
     with ExitStack() as stack:
-        store = open_store(Path(stack.enter_context(TemporaryDirectory())) if fresh else home())
+        folder = Path(stack.enter_context(TemporaryDirectory())) if fresh else home()
+        store = open_store(folder, None if fresh else settings.store)
         stack.callback(store.engine.dispose)
         try:
             result = Compactor(store).compact(settings, _read(file, MAX_BODY), provider and provider.lower())

@@ -93,7 +93,7 @@ async def _check_setup(report: _Report, file: Path | None, flags: dict[str, str 
     except UserError as problem:
         config = None
         report.add(Finding("config", "fail", str(problem)))
-    report.add(local.store(home()))
+    report.add(local.store(home(), config.store if config else None))
     upstreams = []
     if config:
         async with client:

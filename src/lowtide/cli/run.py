@@ -43,7 +43,7 @@ def run(
     wiring = agent.wire(program, command[1:])
     flags = {"anthropic_upstream": anthropic_upstream, "openai_upstream": openai_upstream}
     upstreams = {setting: flag or wiring.upstreams[setting] for setting, flag in flags.items()}
-    settings = load(config, preset=preset, mode=mode, **upstreams, **agent.settings)
+    settings = load(config, preset=preset, mode=mode, require_token=False, **upstreams, **agent.settings)
     args = [arg for at, arg in enumerate(command[1:]) if at not in wiring.replaces]
     raise typer.Exit(run_loop(_run(settings, wiring, program, args)))
 
@@ -53,11 +53,13 @@ async def _run(config: "Config", wiring: Wiring, program: str, args: list[str]) 
     from lowtide.config import home
     from lowtide.ledger.stats import summarize
     from lowtide.proxy.app import create_app, listening
+    from lowtide.proxy.process import tune
     from lowtide.proxy.state import GATEWAY
     from lowtide.store import open_store
 
-    app = create_app(config, open_store(home()))
+    app = create_app(config, open_store(home(), config.store))
     _log_to(home() / "lowtide.log")
+    tune()
     async with listening(app, "127.0.0.1", 0, drain=1) as url:
         env = dict(os.environ) | {name: value.replace("{url}", url) for name, value in wiring.env.items()}
         if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in env):
@@ -102,6 +104,7 @@ def _log_to(file: Path) -> None:
     import logging
     from logging.handlers import RotatingFileHandler
 
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # a PostgreSQL store has not made it
     file.touch(0o600)
     handler = RotatingFileHandler(file, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")
     logging.basicConfig(handlers=[handler], format="%(asctime)s %(process)d %(levelname)s %(name)s: %(message)s")

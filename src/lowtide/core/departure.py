@@ -42,6 +42,7 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
     touched = edited or plan.added or dressing != Dressing(calls=dressing.calls)
     wire = dialect.render(request, entries, dressing) if touched and not thread.terms.observe else None
     since = thread.sweeps[standing.sweeps :] if standing else []
+    sweeps = sweeper.possible(situation, config)
     return Turn(
         inbound=inbound,
         request=request,
@@ -65,8 +66,9 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
         tally=thread.tally | ({expand.NAME: _with_tool(thread)} if dressing.expand else {}),
         sweeps=list(thread.sweeps),
         should_clear=steer.expected(thread),
-        sweepable=sweeper.sweepable(situation, config),
+        sweepable=sweeper.sweepable(thread, config) if sweeps else 0,
         meter=situation.meter,
+        spare_time=thread.update_index if sweeps and not situation.aside else None,
     )
 
 

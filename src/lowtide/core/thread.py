@@ -3,9 +3,11 @@
 A thread is a fold over its steps and nothing else, so any process that reads the same rows forwards the same bytes.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate
+from threading import Lock
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -85,7 +87,8 @@ class Thread:
         self._open: dict[str, Item] = {}
         self._ids: set[str] = set()
         self._index = coref.Index(evidence)
-        self._unindexed: list[Callable[[], None]] = []
+        self._unindexed: deque[Callable[[], None]] = deque()
+        self._indexing = Lock()
         for step in steps:
             self.add(step)
 
@@ -96,9 +99,10 @@ class Thread:
         return self._index
 
     def update_index(self) -> None:
-        pending, self._unindexed = self._unindexed, []
-        for update in pending:
-            update()
+        """The one method that any thread may call at any time."""
+        with self._indexing:
+            while self._unindexed:
+                self._unindexed.popleft()()
 
     def ends(self) -> list[int]:
         return list(accumulate(self.sizes))

@@ -1,5 +1,7 @@
 """A request that is ready to leave, with all that its reply will need. The thread itself is free to move on."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
 
 from lowtide.cache.breakpoints import Breakpoints
@@ -56,6 +58,8 @@ class Turn(Struct, kw_only=True):
     should_clear: int
     sweepable: int
     meter: Meter
+    spare_time: Callable[[], None] | None = None
+    """Work that a later request is spared if the host does it while the provider answers."""
 
     @property
     def session(self) -> str:

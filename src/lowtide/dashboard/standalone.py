@@ -18,13 +18,21 @@ async def _home(request: web.Request) -> web.Response:
     raise web.HTTPFound("/dashboard")
 
 
-async def serve(config: Config, store: SqlStore, config_file: Path, port: int, browse: bool, banner: str = "") -> None:
+async def serve(
+    config: Config,
+    store: SqlStore,
+    config_file: Path,
+    port: int,
+    browse: bool,
+    banner: str = "",
+    host: str = "127.0.0.1",
+) -> None:
     """Until it is cancelled. The gateway is never entered, so nothing is forwarded, pinged or purged."""
     app = web.Application(middlewares=[admit])
     app[GATEWAY] = Gateway(config, store, WallClock())
     app[CONFIG_FILE], app[STANDALONE], app[BANNER] = config_file, True, banner
     app.add_routes([*routes, web.get("/", _home)])
-    async with listening(app, "127.0.0.1", port, drain=1) as url:
+    async with listening(app, host, port, drain=1) as url:
         print(f"The dashboard is at {url}/dashboard (Ctrl-C stops it)", flush=True)
         if browse:
             import webbrowser

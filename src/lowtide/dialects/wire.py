@@ -47,7 +47,7 @@ def loads(data: bytes | Raw, type: type[T]) -> T:
 
 
 def unmask(data: bytes) -> bytes:
-    return _MASKED.sub(rb"\\u\1", data) if _MASK in data else data
+    return _MASKED.sub(rb"\\u\1", data) if _MASK[0] in data and _MASK in data else data
 
 
 def raw(value: Any) -> Raw:
@@ -61,7 +61,7 @@ def field(fields: Fields, name: str, type: type[T], default: T) -> T:
 
 
 def array(entries: Iterable[bytes | Raw]) -> Raw:
-    return Raw(b"[" + b",".join(entries) + b"]")
+    return Raw(b"[%b]" % b",".join(entries))
 
 
 def event(data: dict[str, Any]) -> bytes:

@@ -41,9 +41,9 @@ def settings(config: Config, file: Path | None) -> Finding:
     return Finding("config", "ok", f"{source}; preset {config.preset}, mode {config.mode}")
 
 
-def store(home: Path) -> Finding:
+def store(home: Path, address: str | None) -> Finding:
     try:
-        opened = open_store(home)
+        opened = open_store(home, address)
         try:
             return _examine(opened)
         finally:
@@ -53,6 +53,9 @@ def store(home: Path) -> Finding:
 
 
 def _examine(store: SqlStore) -> Finding:
+    if store.engine.name != "sqlite":
+        store.roll_up()
+        return Finding("store", "ok", f"the PostgreSQL database {store.engine.url.database}")
     file = Path(store.engine.url.database or "")
     with store.reading() as connection:
         damage = str(connection.exec_driver_sql("PRAGMA quick_check(1)").scalar())

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator
-from concurrent.futures import Executor
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
@@ -27,6 +26,8 @@ Parts = AsyncGenerator[Start | bytes, None]
 """A response: one `Start`, then its body. Closing it early cancels the upstream call."""
 
 ROLL_UP_EVERY = 200
+SPARE_SECONDS = 0.001
+"""By then a request is on its way, and the provider is the one at work."""
 CLOSE_SECONDS = 5
 
 log = logging.getLogger(__name__)
@@ -63,10 +64,10 @@ async def relay(dialect: Dialect, wire: Wire, send: Send) -> Parts:
 class Gateway:
     """Use it as an async context manager, on one event loop."""
 
-    def __init__(self, config: Config, store: SqlStore, clock: Clock, pool: Executor | None = None) -> None:
+    def __init__(self, config: Config, store: SqlStore, clock: Clock) -> None:
         self.config, self.store, self.clock = config, store, clock
         self.engine = Engine(config, store, time.perf_counter)
-        self.background = Background(pool)
+        self.background = Background()
         self._timers = Timers(self.engine, clock, self.background)
         self._turns = 0
 
@@ -139,6 +140,8 @@ class Gateway:
         exchange, dialect = Exchange(self.engine, turn), turn.inbound.dialect
         streaming, why = False, "client_left"
         ending: asyncio.Future[Any] | None = None
+        if turn.spare_time:
+            asyncio.get_running_loop().call_later(SPARE_SECONDS, self._in_spare_time, turn.spare_time)
         try:
             while not exchange.done:
                 try:
@@ -175,6 +178,9 @@ class Gateway:
                     yield body
         finally:
             self.background.spawn(self._settle(exchange, ending, why))
+
+    def _in_spare_time(self, work: Callable[[], None]) -> None:
+        self.background.spawn(self.background.call(work))
 
     async def _retry(self, refused: Exchange, status: int, body: bytes) -> Exchange | None:
         """One more attempt, if lowtide can remove what the provider objects to."""

@@ -28,7 +28,7 @@ class Lowtide:
 
     def __init__(self, *, config: File | None = None, home: File | None = None, **settings: Any) -> None:
         self._config = configuration.load(Path(config) if config else None, **settings)
-        self._store = open_store(Path(home).expanduser() if home else configuration.home())
+        self._store = open_store(Path(home).expanduser() if home else configuration.home(), self._config.store)
         self._compactor = Compactor(self._store)
         self._host = Host(self._config, self._store)
 

@@ -5,10 +5,9 @@ import atexit
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from contextlib import suppress
-from queue import SimpleQueue
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 from lowtide.config import Config
 from lowtide.gateway.gateway import CLOSE_SECONDS, Gateway
@@ -16,35 +15,10 @@ from lowtide.gateway.ports import WallClock
 from lowtide.store import SqlStore
 
 T = TypeVar("T")
-P = ParamSpec("P")
 
-THREADS = 8
 SETTLE_SECONDS = 2
 """Other threads may never stop making work."""
 CLOSED = "this Lowtide has been closed"
-
-
-class _Daemons(Executor):
-    """A `ThreadPoolExecutor` refuses work once the main thread has ended: before other threads do, and `atexit`."""
-
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        for _ in range(THREADS):
-            threading.Thread(target=self._work, name="lowtide", daemon=True).start()
-
-    def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        future: Future[T] = Future()
-        self._jobs.put((future, lambda: function(*args, **kwargs)))
-        return future
-
-    def _work(self) -> None:
-        while job := self._jobs.get():
-            fulfil(*job)
-            del job  # it holds a request
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        for _ in range(THREADS):
-            self._jobs.put(None)
 
 
 def fulfil(future: Future[T], function: Callable[[], T]) -> None:
@@ -59,7 +33,7 @@ class Running:
     """A gateway and its loop, in one process."""
 
     def __init__(self, config: Config, store: SqlStore) -> None:
-        self.gateway = Gateway(config, store, WallClock(), _Daemons())
+        self.gateway = Gateway(config, store, WallClock())
         self.loop = asyncio.new_event_loop()
         self.calls: set[asyncio.Task[None]] = set()
         self.closed = False

@@ -7,6 +7,7 @@ from lowtide.config import Config
 from lowtide.core.ports import Original
 from lowtide.core.records import Sweep
 from lowtide.core.situation import Situation
+from lowtide.core.thread import Thread
 from lowtide.economics.forecast import Forecast, turns_left
 from lowtide.economics.models import Rates
 from lowtide.sweep import rewrite, steer
@@ -83,7 +84,6 @@ def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) ->
     planner = _planner(situation, config, forecast, cached, too_long)
     if planner is None:
         return None, Decision("no_prices")
-    thread.update_index()  # a little on every turn, so that no sweep waits for all of it
     cold = not forecast.rewritten(0)
     if thread.turn <= settings.keep_turns:
         return None, Decision("too_young")
@@ -105,10 +105,11 @@ def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) ->
     return steer.apply(thread, chosen, scope, note_at) if chosen else None, decision
 
 
-def sweepable(situation: Situation, config: Config) -> int:
+def possible(situation: Situation, config: Config) -> bool:
+    return not situation.active.isdisjoint(COMPONENTS) and _method(situation, config) in ("rewrite", "steer")
+
+
+def sweepable(thread: Thread, config: Config) -> int:
     """Roughly the characters that a sweep would take if the cache went cold now."""
-    thread, settings = situation.thread, config.sweep
-    if situation.active.isdisjoint(COMPONENTS) or _method(situation, config) not in ("rewrite", "steer"):
-        return 0
-    horizon = thread.turn - settings.keep_turns
-    return sum(i.chars for i in thread.items.values() if i.turn <= horizon and i.chars >= settings.min_chars) // 2
+    horizon, least = thread.turn - config.sweep.keep_turns, config.sweep.min_chars
+    return sum([item.chars for item in thread.items.values() if item.chars >= least and item.turn <= horizon]) // 2

@@ -107,7 +107,7 @@ def _parse(body: bytes, headers: Headers) -> Request:
 
 
 def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
-    fields, headers = {**request.fields, "messages": array(entries)}, request.headers
+    fields, headers = dict(request.fields), request.headers
     if dressing.mark_head or dressing.unmark_head or dressing.lifetime or dressing.split:
         _dress_head(fields, dressing)
     if dressing.expand:  # first, because clients append to the list
@@ -120,7 +120,7 @@ def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wi
     if dressing.may_drop and (thinking := field(fields, "thinking", Json, ADAPTIVE)).get("type") in THINKING_ON:
         fields["thinking"] = raw(thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}})
         headers = _with_beta(headers, BINDING_BETA)
-    return Wire(unmask(dumps(fields)), headers)
+    return Wire(unmask(dumps(fields | {"messages": list(map(Raw, entries))})), headers)
 
 
 def _with_beta(headers: Headers, beta: str) -> Headers:
