@@ -5,7 +5,7 @@ from support import Agent, Proxy, pings, turns
 
 from lowtide.cache.idle import best_pings
 from lowtide.economics.lessons import Lessons, returned, waited
-from lowtide.simulator import Canned, Say
+from lowtide.simulator import Canned, Say, Use
 
 HOURS = 6 * 3600
 
@@ -76,7 +76,6 @@ async def test_the_daily_cap_counts_every_thread_and_survives_a_restart(proxy, p
 async def test_a_long_shot_may_not_make_a_short_thread_much_dearer(proxy, provider):
     await proxy.start(pipeline=["keepalive"])
     agent = Agent(proxy, provider)
-    await agent.work(2)
     await agent.turn()
     await proxy.wait(HOURS)
     stats = await proxy.stats()
@@ -126,7 +125,7 @@ async def test_only_the_replica_that_served_the_last_turn_pings(agent, proxy, ho
     await chat(agent)
     agent.proxy = await Proxy(home, provider.url, clock).start()
     await agent.turn()
-    await proxy.wait(280)
+    await proxy.wait(290)
     await agent.proxy.wait(0)
     assert [len(ping.body["messages"]) for ping in pings(provider)] == [len(agent.history) - 1]
     await agent.proxy.stop()
@@ -134,7 +133,18 @@ async def test_only_the_replica_that_served_the_last_turn_pings(agent, proxy, ho
 
 def test_a_users_own_gaps_outweigh_the_prior():
     def planned(counts):
-        return best_pings(Lessons(counts).gaps("person"), 270, 300, ping=0.1, rewrite=1.15, limit=24)[0]
+        return best_pings(Lessons(counts).gaps("person"), 285, 300, ping=0.1, rewrite=1.15, limit=24)[0]
 
-    assert planned({waited("person"): 40}) == 0
-    assert planned({waited("person"): 40, returned("person", 1500): 40}) == 6
+    assert planned({waited("person")[0]: 40}) == 0
+    assert planned({waited("person")[0]: 40, returned("person", 1500)[0]: 40}) == 6
+
+
+async def test_a_tool_that_is_never_answered_is_learned_to_end_a_thread(proxy, provider):
+    counts = []
+    for number in range(4):
+        agent, before = Agent(proxy, provider, task=f"Job {number}."), len(pings(provider))
+        await agent.work(6, size=20_000)
+        await agent.turn([Use("Skill" if number < 3 else "Read", {"skill": "submit"})])
+        await proxy.wait(HOURS)
+        counts.append(len(pings(provider)) - before)
+    assert [count > 0 for count in counts] == [True, True, False, True]

@@ -48,6 +48,9 @@ async def test_sent_stays_sent_reasoning_survives_and_all_can_be_fetched(agent, 
             provider.intercept = lambda record: None
         elif event < 0.45:
             await branch.proxy.wait(rng.choice([400, 20_000]))
+        if number == 50:  # whatever else happens, the longest branch meets a cold cache on default settings
+            branch = branches[0]
+            await (await branch.proxy.start()).wait(20_000)
         asked = len(turns(provider))
         await branch.turn(*script(rng))
         for record in turns(provider)[asked:]:

@@ -49,7 +49,7 @@ def test_a_conversation_learns_only_from_those_before_it():
 
 def test_what_earlier_conversations_taught_decides_the_pings():
     played = prepared(recording(2))
-    never_back = {lessons.waited(kind): 100_000 for kind in lessons.PRIORS}
+    never_back = {lessons.waited(kind)[0]: 100_000 for kind in lessons.PRIORS}
     assert Replay(played, Config(), {}).run().pings > Replay(played, Config(), never_back).run().pings
 
 

@@ -99,7 +99,8 @@ def test_without_the_list_names_keep_their_lines():
 
 
 def test_fresh_code_outlives_its_edit_and_the_replaced_code_does_not():
-    thread = Thread().call("a", "done", "Edit", file_path="a.py", old_string=PROSE, new_string=CODE).say(turns=8)
+    thread = Thread(miss_chars=20_000)
+    thread.call("a", "done", "Edit", file_path="a.py", old_string=PROSE, new_string=CODE).say(turns=8)
     assert thread.residues([("a", "input")]) == [CODE]
 
 

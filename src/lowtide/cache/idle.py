@@ -1,12 +1,14 @@
 """The arithmetic of idle time: how long to keep pinging, and which cache lifetime is the better bet."""
 
+from functools import partial
+
 from lowtide.core.situation import Situation
 from lowtide.economics.forecast import Forecast, turns_left
 from lowtide.economics.lessons import Gaps, wait_kind
 from lowtide.economics.models import Rates
 from lowtide.sweep.candidates import COMPONENTS as SWEEPERS
 
-MARGIN = 30
+MARGIN = 15
 """Seconds before expiry at which a ping leaves."""
 TURN_TOKENS = 1000
 """What a turn is taken to add before any has been seen."""
@@ -31,12 +33,13 @@ def long_lifetime_gain(situation: Situation, forecast: Forecast, rates: Rates, m
     """The expected dollars saved over the rest of a thread by writing all of it for the long lifetime."""
     thread, rules = situation.thread, situation.model.rules
     for_person = (thread.answered + 0.2) / (thread.turn + 2)
-    shares = {wait_kind(True, thread.answered > 0): 1 - for_person, wait_kind(False, thread.answered > 0): for_person}
+    kind = partial(wait_kind, attended=thread.answered > 0, has_tools=situation.request.has_tools)
+    shares = {kind(["any"]): 1 - for_person, kind([]): for_person}
 
     def idle_cost(lifetime: int, write: float) -> float:
         """Per token and turn."""
         terms = lifetime - MARGIN, lifetime, rates.read, write - rates.read, max_pings
-        return sum(share * best_pings(situation.lessons.gaps(kind), *terms)[1] for kind, share in shares.items())
+        return sum(share * best_pings(situation.lessons.gaps(wait), *terms)[1] for wait, share in shares.items())
 
     turns, sweeps = turns_left(thread.turn), situation.may_hide and not situation.active.isdisjoint(SWEEPERS)
     growth = ((thread.weight - thread.steps[0].message.chars) / forecast.ratio + TURN_TOKENS) / (thread.turn + 1)

@@ -64,7 +64,7 @@ class Idle:
     def _objection(self, engine: Engine, now: float) -> str:
         turn, standing, settings = self._turn, self._offer.standing, engine.config.components.keepalive
         rates, lessons = turn.model.rates(standing.tokens), engine.lessons(turn.inbound.tenant, now)
-        if self._finished or engine.store.tip(*self.thread) != self._row.key:
+        if self._finished or lessons.is_final(standing.wait) or engine.store.tip(*self.thread) != self._row.key:
             return "thread_ended"
         if turn.request.subscription and not settings.subscriptions:
             return "subscription"

@@ -1,5 +1,7 @@
 """Makes the request that leaves, once everything about it is decided."""
 
+from msgspec.structs import replace
+
 from lowtide.cache import breakpoints, split
 from lowtide.config import Config
 from lowtide.core import expand, expand_tool, outgoing
@@ -41,6 +43,8 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
     edited = thread.edits or thread.rounds or thread.steps[0].arrival.owed
     touched = edited or plan.added or dressing != Dressing(calls=dressing.calls)
     wire = dialect.render(request, entries, dressing) if touched and not thread.terms.observe else None
+    if wire is None and (thread.terms.observe or inbound.bypass or inbound.compacting):
+        request = replace(request, body=inbound.body, hide_usage=False)  # not even usage is asked for
     since = thread.sweeps[standing.sweeps :] if standing else []
     sweeps = sweeper.possible(situation, config)
     return Turn(

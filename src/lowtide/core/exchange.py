@@ -116,7 +116,7 @@ class Exchange:
             blame = next(round.blame for round in self._rounds if round.blame)
             rounds = Rounds((*self._hidden, entry), pending, blame)
         first = observed.shadow(turn, reply) if turn.terms.observe else self._rounds[0].reply
-        standing = books.standing_after(turn, first, reply.has_client_calls)
+        standing = books.standing_after(turn, first, [call.name for call in seen.calls])
         standing = replace(standing, steering_fault="refused") if self._refused == "clearing" else standing
         if self._refused == "breakpoints":  # it went through without them
             turn.meter.counts[lessons.refused(turn.route, self._refused)] = 1

@@ -1,14 +1,15 @@
 """What a tenant's own traffic has shown. The counts are ledger counts, so they are shared and survive restarts."""
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 PREFIX = "lessons/"
 MEMORY_SECONDS = 30 * 86400
 
-GAPS = (0, 270, 600, 1200, 1800, 3600, 7200, 14400, 43200)
+GAPS = (0, 285, 600, 1200, 1800, 3600, 7200, 14400, 43200)
 """The bounds, in seconds, of the spans in which a thread may come back. Later counts as never."""
 # For each kind of wait: made-up observations in each span, and then of never. Real ones soon outweigh them.
 PRIORS: dict[str, tuple[float, ...]] = {
@@ -16,19 +17,30 @@ PRIORS: dict[str, tuple[float, ...]] = {
     "tool_attended": (150, 1.2, 0.6, 0.3, 0.3, 0.1, 0.05, 0.05, 0.5),
     "person": (4, 0.6, 0.4, 0.2, 0.2, 0.1, 0.1, 0.1, 3.0),
     "person_attended": (12, 2.0, 1.2, 0.6, 0.8, 0.4, 0.3, 0.3, 1.5),
+    # With no tools, the other side may be a person, a script that runs commands, or nobody.
+    "chat": (2, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05, 0.05, 3.0),
+    "chat_attended": (12, 1.0, 0.6, 0.3, 0.4, 0.2, 0.15, 0.15, 1.5),
 }
 
 
-def wait_kind(awaits_tool: bool, attended: bool) -> str:
-    return ("tool" if awaits_tool else "person") + ("_attended" if attended else "")
+def wait_kind(tools: Sequence[str], attended: bool, has_tools: bool = True) -> str:
+    """What a thread waits for after a reply that calls `tools`: a key of `PRIORS`, then a lone tool's name."""
+    kind = ("tool" if tools else "person" if has_tools else "chat") + ("_attended" if attended else "")
+    return f"{kind} {re.sub(r'[^A-Za-z0-9_-]', '', tools[0])[:64]}" if len(tools) == 1 else kind
 
 
-def waited(kind: str) -> str:
-    return f"{PREFIX}waits/{kind}/begun"
+def waited(wait: str) -> list[str]:
+    return [f"{PREFIX}waits/{name}/begun" for name in _names(wait)]
 
 
-def returned(kind: str, gap: float) -> str:
-    return f"{PREFIX}waits/{kind}/{max(1, bisect_left(GAPS, gap))}"
+def returned(wait: str, gap: float) -> list[str]:
+    kind, *tool = _names(wait)
+    return [f"{PREFIX}waits/{kind}/{max(1, bisect_left(GAPS, gap))}", *(f"{PREFIX}waits/{t}/ended" for t in tool)]
+
+
+def _names(wait: str) -> list[str]:
+    kind, _, tool = wait.partition(" ")
+    return [kind, f"call:{tool}"] if tool else [kind]
 
 
 def predicted(route: str, warm: bool, right: bool) -> str:
@@ -67,11 +79,16 @@ class Lessons:
             if name.startswith(PREFIX):
                 self._counts[name] += count
 
-    def gaps(self, kind: str) -> Gaps:
-        seen = [self._counts[returned(kind, bound)] for bound in GAPS[1:]]
+    def gaps(self, wait: str) -> Gaps:
+        kind = _names(wait)[0]
+        seen = [self._counts[returned(kind, bound)[0]] for bound in GAPS[1:]]
         *prior, never = PRIORS[kind]
-        unanswered = max(0, self._counts[waited(kind)] - sum(seen))
+        unanswered = max(0, self._counts[waited(kind)[0]] - sum(seen))
         return Gaps([a + b for a, b in zip(prior, seen, strict=True)], never + unanswered)
+
+    def is_final(self, wait: str) -> bool:
+        """Whether it waits on a tool that no client has ever answered: one by which an agent says that it is done."""
+        return " " in wait and self._counts[waited(wait)[1]] >= 3 and not self._counts[returned(wait, 0)[1]]
 
     def mistaken(self, route: str, warm: bool) -> bool:
         """Whether predictions of a warm, or a cold, cache have mostly been wrong on this upstream and model."""

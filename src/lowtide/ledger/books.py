@@ -49,7 +49,7 @@ def miss_cause(turn: Turn, usage: Usage) -> str:
     return "unexplained" if turn.follows_on else "history_changed"
 
 
-def standing_after(turn: Turn, first: Reply, awaits_tool: bool) -> Standing:
+def standing_after(turn: Turn, first: Reply, calls: Sequence[str]) -> Standing:
     before, usage, plan = turn.before, first.usage, turn.breakpoints
     before = before or Standing(turn.at, turn.request.head, 0, 0, 0, 0)
     grew = turn.before is not None and before.head == turn.request.head and not turn.new_sweeps
@@ -63,6 +63,7 @@ def standing_after(turn: Turn, first: Reply, awaits_tool: bool) -> Standing:
     rates = turn.model.rates(usage.input)
     surcharge = usage.written_long * (rates.written_long - rates.written) if rates and plan.long else 0.0
     late = turn.at - before.at > turn.model.rules.cache_seconds and not baseline.outlived(turn)
+    wait = lessons.wait_kind(calls, turn.attended, turn.request.has_tools)
     return Standing(
         at=turn.at,
         head=turn.request.head,
@@ -77,7 +78,7 @@ def standing_after(turn: Turn, first: Reply, awaits_tool: bool) -> Standing:
         bound=before.bound or turn.model.rules.bound,
         strikes=strikes,
         steering_fault=fault,
-        wait="" if turn.aside or turn.request.held is not None else lessons.wait_kind(awaits_tool, turn.attended),
+        wait=wait if not turn.aside and turn.request.held is None else "",
         late=(before.late + 1) * late,
         long=plan.long,
         direct_usd=before.direct_usd,
@@ -182,13 +183,13 @@ def _count_lessons(turn: Turn, usage: Usage, after: Standing | None) -> None:
     turn.meter.add("cachettl", "spent_usd", surcharge)
     if not after.wait:
         return
-    counts[lessons.waited(after.wait)] = 1
+    counts |= dict.fromkeys(lessons.waited(after.wait), 1)
     if after.steering_fault:
         counts[lessons.refused(turn.route, "clearing")] = counts[f"clearing_stopped/{after.steering_fault}"] = 1
     if before is None or not turn.follows_on:
         return
     if before.wait:
-        counts[lessons.returned(before.wait, turn.at - before.at)] = 1
+        counts |= dict.fromkeys(lessons.returned(before.wait, turn.at - before.at), 1)
     if _testable(turn, before, turn.model):
         warm = turn.forecast.cached > turn.forecast.tokens_to(before.position) / 2
         counts[lessons.predicted(turn.route, warm, warm == _hit(turn, before, usage))] = 1

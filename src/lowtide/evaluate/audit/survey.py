@@ -52,10 +52,11 @@ def outline(path: Path) -> list[Outline] | str:
 def waits(recording: logs.Recording) -> Iterator[tuple[str, ...]]:
     """lowtide learns idle gaps as it goes. They depend on the log alone, so no replay has to wait for another."""
     attended, gaps = False, (later - earlier for earlier, later in pairwise(times(recording.turns)))
-    for reply in recording.messages[1::2]:
-        calls = any(block["type"] == "tool_use" for block in reply["content"])
-        kind, gap = lessons.wait_kind(calls, attended), next(gaps, None)
-        yield (lessons.waited(kind),) if gap is None else (lessons.waited(kind), lessons.returned(kind, gap))
+    replies = [[b["name"] for b in reply["content"] if b["type"] == "tool_use"] for reply in recording.messages[1::2]]
+    has_tools = bool(recording.tools) or any(replies)
+    for calls in replies:
+        kind, gap = lessons.wait_kind(calls, attended, has_tools), next(gaps, None)
+        yield (*lessons.waited(kind), *(() if gap is None else lessons.returned(kind, gap)))
         attended |= not calls
 
 
