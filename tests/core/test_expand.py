@@ -159,3 +159,14 @@ async def test_the_route_gives_an_original_to_its_tenant_only(agent, proxy):
     async with proxy.http.get("/expand", params={"id": "0123456789ab"}) as response:
         assert response.status == 404
     assert proxy.store.original("someone else", FIRST) is None
+
+
+async def test_a_line_longer_than_one_answer_comes_back_in_parts(agent, proxy):
+    await proxy.start(expand={"max_chars": 3000})
+    text = report(1).replace("\n", " ")
+    await agent.run(text)
+    await agent.sweep()
+    await agent.turn([expand(id=original_id(text))], [expand(id=original_id(text), lines="@3000")], [Say("Read.")])
+    first, rest = (text for _, text in agent.seen.results[-2:])
+    assert first == text[:3000] + '\n[Cut here. For the rest, give lines="@3000".]'
+    assert rest == text[3000:]

@@ -231,3 +231,13 @@ async def test_an_unknown_model_flows_with_no_priced_rewrite(proxy, provider):
     assert rewrites(provider) == 0
     assert (stats["baseline_usd"], stats["actual_usd"], stats["net_saved_usd"]) == (None, None, None)
     assert stats["components"]["coref"]["declines"] == {"no_prices": 13}
+
+
+@pytest.mark.parametrize(("headers", "swept"), [({}, True), ({"x-claude-code-session-id": "s"}, False)])
+async def test_an_agents_side_request_is_not_swept(agent, proxy, provider, headers, swept):
+    await agent.work(14)
+    await proxy.wait(HOURS)
+    agent.marks, agent.headers = False, headers
+    agent.history[-2]["content"][-1]["cache_control"] = {"type": "ephemeral"}
+    await agent.turn()
+    assert (secret(1) not in agent.seen.text) == swept

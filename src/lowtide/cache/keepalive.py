@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from lowtide.assist.settings import SWEEP
 from lowtide.cache.idle import MARGIN, best_pings
 from lowtide.core.engine import DAY, Engine
 from lowtide.core.journal import encode
@@ -27,10 +28,10 @@ class Idle:
     def __init__(self, turn: Turn, wire: Wire, row: Row, offer: Offer, finished: bool) -> None:
         # Only the request as it left is kept, not the client's as well.
         request = replace(turn.request, body=b"", fields={}, entries=())
-        self._turn = replace(
+        self.turn = replace(
             turn, inbound=replace(turn.inbound, body=b""), request=request, entries=[], wire=wire, spare_time=None
         )
-        self._row, self._offer, self._finished = row, offer, finished
+        self._row, self.offer, self.finished = row, offer, finished
         self._marks = turn.breakpoints.all
         self._lifetime = self._marks[max(self._marks)] if self._marks else 0
         self._refreshed, self._pings = turn.at, 0
@@ -40,17 +41,19 @@ class Idle:
     @property
     def due(self) -> float | None:
         """When to call `ping`, if ever."""
-        wanted = NAME in self._turn.active and self._offer.standing.cached and self._lifetime > 2 * MARGIN
+        wanted = {NAME, SWEEP} & self.turn.active and self.offer.standing.cached and self._lifetime > 2 * MARGIN
         return self._refreshed + self._lifetime - MARGIN if wanted else None
 
     @property
     def observed(self) -> bool:
         """Its pings are priced, and never sent."""
-        return self._offer.terms.observe
+        return self.offer.terms.observe
 
     def ping(self, engine: Engine, clock: Callable[[], float]) -> Wire | None:
         """The request to send now. None, with the reason booked, ends the pinging."""
-        wire = self._turn.inbound.dialect.ping(self._turn.wire)
+        if NAME not in self.turn.active:
+            return None
+        wire = self.turn.inbound.dialect.ping(self.turn.wire)
         reason = self._objection(engine, clock()) if wire else "not_supported"
         if not reason and clock() > self._refreshed + self._lifetime - TRANSIT:
             reason = "too_late"
@@ -58,13 +61,16 @@ class Idle:
             return wire
         turn = self._metered(engine, clock())
         turn.meter.decline(NAME, reason)
-        engine.record(self.thread[0], self._offer.terms, books.line(turn, "note", self.thread[1], Usage(), 0.0, 0.0))
+        engine.record(self.thread[0], self.offer.terms, books.line(turn, "note", self.thread[1], Usage(), 0.0, 0.0))
         return None
 
+    def has_ended(self, engine: Engine) -> bool:
+        return self.finished or engine.store.tip(*self.thread) != self._row.key
+
     def _objection(self, engine: Engine, now: float) -> str:
-        turn, standing, settings = self._turn, self._offer.standing, engine.config.components.keepalive
+        turn, standing, settings = self.turn, self.offer.standing, engine.config.components.keepalive
         rates, lessons = turn.model.rates(standing.tokens), engine.lessons(turn.inbound.tenant, now)
-        if self._finished or lessons.is_final(standing.wait) or engine.store.tip(*self.thread) != self._row.key:
+        if lessons.is_final(standing.wait) or self.has_ended(engine):
             return "thread_ended"
         if turn.request.subscription and not settings.subscriptions:
             return "subscription"
@@ -92,26 +98,36 @@ class Idle:
 
     def answered(self, engine: Engine, at: float, body: bytes | None) -> bool:
         """Books a ping sent at `at`; `body` is None if it failed. Returns whether the cache is still alive."""
-        turn, standing = self._metered(engine, at), self._offer.standing
-        splicer = turn.inbound.dialect.splicer(False, False)
+        standing = self.offer.standing
+        splicer = self.turn.inbound.dialect.splicer(False, False)
         splicer.feed(body or b"")
         usage = (
             Usage(standing.tokens - standing.cached, standing.cached) if self.observed else splicer.end_round().billed
         )
+        return self.book(engine, at, usage)
+
+    def book(self, engine: Engine, at: float, usage: Usage) -> bool:
+        turn, standing = self._metered(engine, at), self.offer.standing
         cost, hit = turn.model.cost(usage) or 0.0, usage.read >= books.HIT * standing.cached
         turn.meter.add(NAME, "acts/fresh")
         turn.meter.add(NAME, "net_usd", -cost)
         turn.meter.add(NAME, "spent_usd", cost)
         turn.meter.add(NAME, "pings/hit" if hit else "pings/missed" if usage.input else "pings/failed")
         standing = replace(standing, ping_usd=standing.ping_usd + cost, saved_usd=standing.saved_usd - cost)
-        if usage.input:
-            alive = [entry for entry in standing.entries if entry.expires > at]
-            standing = replace(standing, pinged=True, entries=forecast.after(alive, self._marks.items(), at))
-        self._offer, self._refreshed, self._pings = replace(self._offer, standing=standing), at, self._pings + 1
+        standing = replace(standing, pinged=standing.pinged or usage.input > 0)
+        self.offer, self._refreshed, self._pings = replace(self.offer, standing=standing), at, self._pings + 1
+        row = self.refresh(at) if usage.input else replace(self._row, value=encode(self.offer))
         usage, cost = (Usage(), 0.0) if self.observed else (usage, cost)
         line = books.line(turn, "ping", self.thread[1], usage, 0.0, cost)
-        engine.record(self.thread[0], self._offer.terms, line, [replace(self._row, value=encode(self._offer))])
+        engine.record(self.thread[0], self.offer.terms, line, [row])
         return hit
 
+    def refresh(self, at: float) -> Row:
+        """Notes that the last request was sent again at `at`, and returns the row that says so."""
+        alive = [entry for entry in self.offer.standing.entries if entry.expires > at]
+        standing = replace(self.offer.standing, entries=forecast.after(alive, self._marks.items(), at))
+        self.offer = replace(self.offer, standing=standing)
+        return replace(self._row, value=encode(self.offer))
+
     def _metered(self, engine: Engine, at: float) -> Turn:
-        return replace(self._turn, at=at, meter=Meter(engine.timer))
+        return replace(self.turn, at=at, meter=Meter(engine.timer))

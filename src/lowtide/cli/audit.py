@@ -65,11 +65,13 @@ def audit(
 
 def _configs(file: Path | None, presets: list[str] | None) -> dict[str, "Config"]:
     """What the user would run comes first. A replay always acts, whatever the mode."""
+    from lowtide.assist.settings import ASSISTED
     from lowtide.config import PRESETS, load
 
     own = load(file, mode="act")
     first = {} if presets else {own.preset if own.pipeline is None else "pipeline": own}
-    names = presets or [name for name, components in PRESETS.items() if components and name not in first]
+    offline = [name for name, components in PRESETS.items() if components and not set(components) & set(ASSISTED)]
+    names = presets or [name for name in offline if name not in first]
     return first | {name: load(file, preset=name, mode="act") for name in names}
 
 

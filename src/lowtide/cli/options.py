@@ -13,7 +13,7 @@ ConfigFile = Annotated[
     Path | None,
     typer.Option("--config", help="A YAML file. Default: $LOWTIDE_CONFIG, or config.yaml in $LOWTIDE_HOME."),
 ]
-Preset = Annotated[str | None, typer.Option(help="off, safe, codesafe (the default) or aggressive.")]
+Preset = Annotated[str | None, typer.Option(help="off, safe, codesafe (the default), codesmart or aggressive.")]
 Mode = Annotated[
     str | None, typer.Option(help="act (the default), or observe: change nothing, report what would be saved.")
 ]

@@ -10,12 +10,14 @@ import msgspec
 import yaml
 from platformdirs import user_data_path
 
+from lowtide.assist.settings import VARIABLES
 from lowtide.config.schema import PRESET_DEFAULTS, Config
 from lowtide.errors import UserError
 
 MAX_BYTES = 1_000_000
 ENVIRONMENT = {
     "LOWTIDE_PRESET": ("preset",),
+    **{variable: ("cheap_model", name) for variable, name in VARIABLES.items()},
     "LOWTIDE_STORE": ("store",),
     "LOWTIDE_ANTHROPIC_GATEWAY_KEY": ("anthropic_gateway_key",),
     "LOWTIDE_OPENAI_GATEWAY_KEY": ("openai_gateway_key",),

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta
 
 from lowtide import reducers
+from lowtide.assist import settings as assist
 from lowtide.cache import settings as cache
 from lowtide.core.expand import Settings as ExpandSettings
 from lowtide.core.markers import Markers
@@ -17,11 +18,12 @@ from lowtide.sweep import settings as sweeps
 _CACHE = ("keepalive", "cachettl", "cacheinject")
 _SWEEPS = ("coref", "failed_run", "mask")
 
-Preset = Literal["off", "safe", "codesafe", "aggressive"]
+Preset = Literal["off", "safe", "codesafe", "codesmart", "aggressive"]
 PRESETS: dict[Preset, tuple[str, ...]] = {
     "off": (),
     "safe": (*reducers.PRESETS["safe"], *_CACHE),
     "codesafe": (*reducers.PRESETS["codesafe"], *_SWEEPS, *_CACHE),
+    "codesmart": (*reducers.PRESETS["codesafe"], *_SWEEPS, *_CACHE, assist.EXTRACT, assist.SWEEP),
     "aggressive": (*reducers.PRESETS["aggressive"], *_SWEEPS, *_CACHE, "cachesplit"),
 }
 PRESET_DEFAULTS: dict[str, dict[str, object]] = {
@@ -55,6 +57,18 @@ class Components(reducers.ReducerSettings, frozen=True):
     cachesplit: Annotated[
         cache.SplitSettings, Meta(description="Caches the stable start of a system prompt apart from its tail.")
     ] = cache.SplitSettings()
+    extract_llm: Annotated[
+        assist.ExtractSettings, Meta(description="A cheap model writes a filter for a large new output, if that pays.")
+    ] = assist.ExtractSettings()
+    extract_llm_sweep: Annotated[
+        assist.SweepSettings, Meta(description="Asks the agent's own model which old outputs are spent.")
+    ] = assist.SweepSettings()
+    summarize: Annotated[
+        assist.SummarizeSettings, Meta(description="Replaces the middle of a nearly full history with a summary.")
+    ] = assist.SummarizeSettings()
+    agentdiet: Annotated[
+        assist.AgentDietSettings, Meta(description="A baseline: a cheap model shortens the step two back.")
+    ] = assist.AgentDietSettings()
 
 
 class Config(Section, frozen=True):
@@ -73,6 +87,9 @@ class Config(Section, frozen=True):
     components: Annotated[Components, Meta(description="Each component's own settings.")] = Components()
     sweep: Annotated[sweeps.Settings, Meta(description="The planner, which all sweeps share.")] = sweeps.Settings()
     expand: Annotated[ExpandSettings, Meta(description="The tool that fetches hidden text.")] = ExpandSettings()
+    cheap_model: Annotated[
+        assist.CheapModel, Meta(description="The model that extract_llm, summarize and agentdiet call.")
+    ] = assist.CheapModel()
     reasoning: Annotated[
         Literal["keep", "may_drop"],
         Meta(description="may_drop allows selective rewrites on bound models, and loses the reasoning after them."),

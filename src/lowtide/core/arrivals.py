@@ -3,6 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
+from lowtide.assist.settings import ASSISTED
 from lowtide.cache import split
 from lowtide.config import Config
 from lowtide.core import journal, links, shaping
@@ -29,7 +30,7 @@ class Arrivals:
             self._reducers = [kind(getattr(config.components, n)) for n, kind in REDUCERS.items() if n in active]
         except (OSError, ValueError) as problem:  # a reducer's own files, such as cmdfilter's rules
             raise UserError(str(problem)) from None
-        self._hides = any(name in active for name in SWEEPERS) or not all(r.lossless for r in self._reducers)
+        self._hides = any(name in active for name in SWEEPERS + ASSISTED) or not all(r.lossless for r in self._reducers)
 
     def catch_up(self, situation: Situation, nodes: Nodes, batch: Batch) -> str:
         """Adds the messages that the thread lacks, and returns the thread that it takes over from, if any."""

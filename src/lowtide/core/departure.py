@@ -22,10 +22,10 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
         situation.thread.standing,
     )
     entries = outgoing.entries(thread, situation.history)
-    for position in situation.marks if plan.long else ():
+    for position in situation.marks.keys() - thread.folded if plan.long else ():
         entries[position] = dialect.retime(entries[position], plan.all[position])
     for position in plan.added:
-        if position > HEAD and (marked := dialect.mark(entries[position], plan.all[position])):
+        if position > HEAD and entries[position] and (marked := dialect.mark(entries[position], plan.all[position])):
             entries[position] = marked
         elif position > HEAD:
             del plan.all[position]
@@ -42,7 +42,8 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
     )
     edited = thread.edits or thread.rounds or thread.steps[0].arrival.owed
     touched = edited or plan.added or dressing != Dressing(calls=dressing.calls)
-    wire = dialect.render(request, entries, dressing) if touched and not thread.terms.observe else None
+    sent = [entry for entry in entries if entry] if thread.folded else entries
+    wire = dialect.render(request, sent, dressing) if touched and not thread.terms.observe else None
     if wire is None and (thread.terms.observe or inbound.bypass or inbound.compacting):
         request = replace(request, body=inbound.body, hide_usage=False)  # not even usage is asked for
     since = thread.sweeps[standing.sweeps :] if standing else []

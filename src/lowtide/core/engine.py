@@ -4,6 +4,7 @@ parse → resume the journal → shape new outputs → plan a sweep → plan the
 """
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from lowtide.cache import breakpoints
 from lowtide.config import Config
 from lowtide.core import departure, journal
+from lowtide.core.advice import Advice, Consult
 from lowtide.core.arrivals import Arrivals
 from lowtide.core.journal import History, Journal, Resumed, encode
 from lowtide.core.meter import Meter
@@ -47,6 +49,8 @@ class Engine:
         self.config, self.store, self.timer = config, store, timer
         self.journal = Journal(store, config.components.coref, config.held_mb * 1_000_000)
         self._active = frozenset(config.active)
+        self.advisor: Callable[[Inbound, Batch], Advice] | None = None
+        """Set by a host that can make the calls of `Consult`."""
         self._arrivals = Arrivals(config, self.journal)
         self._lessons: dict[str, lessons.Lessons] = {}
         self.totals: Counter[str] = Counter()
@@ -109,7 +113,7 @@ class Engine:
                     self.journal.hold(Thread(inbound.dialect, self.config.components.coref, before))
                 if isinstance(error, Conflict):
                     continue
-                if passive:
+                if passive or isinstance(error, Consult):
                     raise
                 passive = "store_down" if isinstance(error, StoreDown) else "error"
                 log.warning("a request goes out with no new decisions", exc_info=passive == "error")
@@ -130,7 +134,7 @@ class Engine:
             history=history,
             thread=thread,
             model=models.resolve(model, inbound.dialect.provider, self.config.models.get(model)),
-            route=f"{inbound.upstream} {model}".replace("/", "|")[:200],
+            route=re.sub(r"[^ -.0-~]", "|", f"{inbound.upstream} {model}"[:200]),
             lessons=self.lessons(inbound.tenant, now),
             now=now,
             active=frozenset() if passive else self._active,
@@ -142,6 +146,7 @@ class Engine:
         for name in self._active - situation.active:
             situation.meter.decline(name, passive)
         batch = Batch(tenant=inbound.tenant, now=now, thread="", conversation="")
+        situation.advice = self.advisor(inbound, batch) if self.advisor and not (passive or refused) else None
         is_new = not journal.arrival(resumed.nodes.get(history.keys[-1], {}), history.stamps[-1])
         replaces = self._arrivals.catch_up(situation, resumed.nodes, batch)
 
@@ -156,6 +161,8 @@ class Engine:
             if planned := sweeper.plan(situation, self.config, cached, refused == "too_long"):
                 _sweep(situation, batch, planned[0])
                 batch.originals += planned[1]
+        for sweep in situation.advice.conclude(situation, is_new) if situation.advice else ():
+            _sweep(situation, batch, sweep)
         expected = situation.forecast()
         if refused != "breakpoints":
             breakpoints.anchor(situation, plan, expected)
@@ -182,9 +189,9 @@ class Engine:
 
 
 def _is_aside(history: History) -> bool:
-    """A client that leaves the newest message out of the cache does not mean to send it again."""
+    """An agent that leaves its newest message out of the cache does not mean to send it again."""
     stamps, request = history.stamps, history.request
-    skips = len(stamps) > 1 and stamps[-2].marks and not stamps[-1].marks and not request.auto_mark
+    skips = request.session and len(stamps) > 1 and stamps[-2].marks and not stamps[-1].marks and not request.auto_mark
     return request.aside or bool(skips and history.message(len(stamps) - 2).role == "assistant")
 
 

@@ -100,7 +100,7 @@ class Exchange:
         if tip in plan.all and not automatic and (marked := dialect.mark(entries[-1], plan.all[tip])):
             entries[tip], entries[-1] = dialect.retime(entries[tip], 0), marked
         dressing = replace(turn.dressing, calls=turn.dressing.calls + self._hidden_calls)
-        self.wire = dialect.render(turn.request, entries, dressing)
+        self.wire = dialect.render(turn.request, [entry for entry in entries if entry], dressing)
 
     def _close(self, reply: Reply, entry: bytes, pending: bytes | None) -> bytes:
         """Journals the reply before its end is released, so that the next request is sure to find it."""

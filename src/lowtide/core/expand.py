@@ -19,6 +19,7 @@ NEIGHBOUR_CHARS = 400
 """A line is shown only so far on either side of a match, because one line can be a whole file."""
 MATCHES = 20
 NO_MORE = "No more expands this turn. Go on with what you have, or run the original tool again."
+_OFFSET = re.compile(r"\s*@(\d{1,9})\s*")
 _RANGE = re.compile(r"\s*(\d{1,9})\s*(?:([-:,]|\.\.)\s*(\d{1,9})?)?\s*")
 
 
@@ -57,17 +58,18 @@ def fetch(call: Call, store: Store, tenant: str, conversation: str, settings: Se
         return refuse("Nothing is stored under that id: it may be mistyped, or a marker quoted by a file.")
     if search:
         return _search(call, [original], search) or refuse("That output does not hold that text.")
-    text = original.text
-    if lines:
+    text, start = original.text, 0
+    if offset := _OFFSET.fullmatch(lines):
+        text, start = text[int(offset[1]) :], int(offset[1])
+    elif lines:
         every, span = text.split("\n"), _RANGE.fullmatch(lines)
         first = max(1, int(span[1])) if span else 0
         last = (int(span[3]) if span[3] else len(every) if span[2] else first) if span else 0
         if not 0 < first <= min(last, len(every)):
             return refuse(f"Give lines as a range within 1-{len(every)}.")
-        text = "\n".join(every[first - 1 : last])
+        text, start = "\n".join(every[first - 1 : last]), sum(map(len, every[: first - 1])) + first - 1
     if len(text) > settings.max_chars:
-        shown = text.count("\n", 0, settings.max_chars)
-        text = f"{text[: settings.max_chars]}\n[Cut after {shown} lines. Ask for the rest with lines or search.]"
+        text = f'{text[: settings.max_chars]}\n[Cut here. For the rest, give lines="@{start + settings.max_chars}".]'
     return Fetched(Answer(call.id, text or "(empty)", None if lines else original.blocks), original.component, True)
 
 

@@ -209,6 +209,11 @@ class Journal:
             while self._held_chars > self._budget and len(self._held) > 1:
                 self._release(next(iter(self._held)))
 
+    def steps(self, key: bytes) -> list[Step]:
+        """Those of the held thread that ends at `key`, if there is one."""
+        with self._lock:
+            return list(self._held[key].steps) if key in self._held else []
+
     def _release(self, key: bytes) -> None:
         if thread := self._held.pop(key, None):
             self._held_chars -= _footprint(thread)

@@ -24,6 +24,8 @@ def entries(thread: Thread, history: History) -> list[Entry]:
                 entry = _render(thread, history, position)
                 thread.rendered[position] = history.hashes[position], entry
             out[position] = entry
+    for position in thread.folded:
+        out[position] = b""
     return out
 
 

@@ -71,6 +71,14 @@ class Drop(Struct, frozen=True, array_like=True):
     """Characters that it adds to the sweep's note."""
 
 
+class Fold(Struct, frozen=True, array_like=True):
+    """Whole turns that are no longer sent. The sweep's one edit is the note that stands for them."""
+
+    start: int
+    stop: int
+    component: str
+
+
 class Sweep(Struct, frozen=True, omit_defaults=True):
     start: int
     """The position of the first message that it changes."""
@@ -81,6 +89,7 @@ class Sweep(Struct, frozen=True, omit_defaults=True):
     clearing: Clearing | None = None
     release: bool = False
     """The provider's clearing is given up, and what it had cleared is back."""
+    fold: Fold | None = None
 
 
 class CacheEntry(Struct, frozen=True, array_like=True):

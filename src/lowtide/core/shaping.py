@@ -38,18 +38,23 @@ def arrive(
     saved: list[tuple[str, int]] = []
     leans_on: list[str] = []
     for slot, output in enumerate(outputs):
-        if output.blocks or output.pinned or not reducers:
+        if output.blocks or output.pinned or not (reducers or situation.advice):
             continue
         call, id = thread.call(output.call_id), original_id(output.text)
         mark = partial(marker, id=id, mode=situation.markers) if situation.may_hide and not as_text else None
-        shaped = shape(output.text, Context(call, output.is_error, thread.turn, earlier, mark), timed)
+        context = Context(call, output.is_error, thread.turn, earlier, mark)
+        shaped = shape(output.text, context, timed)
+        if situation.advice:
+            shaped = situation.advice.shape(situation, output, context, shaped)
         for name, reason in shaped.declined.items():
             meter.decline(name, reason)
         if shaped.saved and shaped.text.strip():
             texts[slot] = shaped.text
             saved += shaped.saved.items()
             leans_on += shaped.leans_on
-            component, label = max(shaped.saved, key=shaped.saved.__getitem__), brief(call) if call else "output"
+            hiders = shaped.saved.keys() - {reducer.name for reducer in reducers if reducer.lossless}
+            component = max(sorted(hiders or shaped.saved), key=shaped.saved.__getitem__)
+            label = brief(call) if call else "output"
             id = id if shaped.lossy else original_id(f"{id} lossless")
             originals.append(Original(id, output.text, component, label, None, shaped.text, shaped.lossy))
     edit = None if not texts else Edit(texts=texts) if as_text else Edit(outputs=texts)

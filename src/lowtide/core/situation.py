@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from lowtide.core.advice import Advice
 from lowtide.core.journal import History
 from lowtide.core.markers import Markers
 from lowtide.core.meter import Meter
@@ -29,6 +30,7 @@ class Situation(Struct, kw_only=True):
     aside: bool
     """Nothing will extend this request."""
     compacting: Markers | None = None
+    advice: Advice | None = None
 
     @property
     def request(self) -> Request:
@@ -51,10 +53,15 @@ class Situation(Struct, kw_only=True):
     def markers(self) -> Markers:
         return self.compacting or "full"
 
+    @property
+    def ratio(self) -> float:
+        """Characters per token."""
+        return forecast.chars_per_token(self.thread.standing, self.model.rules.chars_per_token)
+
     def forecast(self, trusting: bool = False) -> Forecast:
         """Unless `trusting`, corrected for how predictions have fared on this route."""
         thread, request, standing = self.thread, self.request, self.thread.standing
-        ratio, ends = forecast.chars_per_token(standing, self.model.rules.chars_per_token), thread.ends()
+        ratio, ends = self.ratio, thread.ends()
         if standing is None:  # met midway: it may well be warm, and nothing says where its entries end
             tokens = round((request.head_chars + ends[-1]) / ratio)
             live = [thread.last_reply] if thread.turn else []

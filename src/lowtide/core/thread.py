@@ -73,6 +73,8 @@ class Thread:
         self.sizes: list[int] = []
         """Characters that the model reads at each position."""
         self.edits: dict[int, Edit] = {}
+        self.folded: set[int] = set()
+        """The positions that are no longer sent."""
         self.rounds: dict[int, Rounds] = {}
         self.rendered: dict[int, tuple[bytes, bytes]] = {}
         """By position, the hash of the client's entry and what goes out in its place."""
@@ -202,6 +204,11 @@ class Thread:
             if sweep.clearing:
                 self._cleared.append((item.position, drop.component, drop.freed))
                 self._credit(max(sweep.edits), drop.component, -drop.carried, acts=0)
+        if fold := sweep.fold:
+            self.folded.update(range(fold.start, fold.stop))
+            for position in range(fold.start, fold.stop):
+                self._credit(position, fold.component, self.sizes[position], acts=0)
+            self._credit(sweep.start, fold.component, -len(sweep.edits[sweep.start].note), acts=0)
         self.clearing = sweep.clearing or self.clearing
         if sweep.release:
             for position, component, freed in self._cleared:

@@ -1,6 +1,7 @@
 """A request that is ready to leave, with all that its reply will need. The thread itself is free to move on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from msgspec import Struct
 
@@ -27,6 +28,8 @@ class Inbound(Struct, frozen=True, kw_only=True):
     bypass: bool = False
     compacting: Markers | None = None
     """The caller forwards the result itself, so lowtide sees no reply and can answer no expand call."""
+    advice: Mapping[bytes, Any] | None = None
+    """What came of the calls that the first attempt at this request asked for."""
 
 
 class Turn(Struct, kw_only=True):

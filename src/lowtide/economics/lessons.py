@@ -79,6 +79,9 @@ class Lessons:
             if name.startswith(PREFIX):
                 self._counts[name] += count
 
+    def count(self, path: str) -> float:
+        return self._counts.get(path, 0.0)
+
     def gaps(self, wait: str) -> Gaps:
         kind = _names(wait)[0]
         seen = [self._counts[returned(kind, bound)[0]] for bound in GAPS[1:]]

@@ -12,6 +12,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 from yarl import URL
 
+from lowtide.assist.settings import ASSISTED
 from lowtide.config import PRESETS, Config
 from lowtide.config.files import validate
 from lowtide.core.engine import Engine, Refused
@@ -23,8 +24,8 @@ from lowtide.dialects.wire import Fields, Unreadable, field, loads
 from lowtide.errors import UserError
 
 MAX_BODY = 64 * 1024 * 1024
-NEED_REPLIES = ("keepalive", "cachettl", "cacheinject", "cachesplit")
-"""They spend money on the cache, and only the usage in replies can cap that or show that it pays."""
+NEED_REPLIES = ("keepalive", "cachettl", "cacheinject", "cachesplit", *ASSISTED)
+"""They spend money, and only the usage in replies can cap that or show that it pays."""
 
 # What only one of the two APIs with a `messages` list has. Fields that compatible servers borrow are not here.
 SIGNS = {

@@ -8,7 +8,11 @@ from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
+from lowtide.assist.settings import ASSISTED
 from lowtide.config import Config
+from lowtide.core.advice import Consult
 from lowtide.core.engine import DAY, Engine, Refused
 from lowtide.core.exchange import Exchange
 from lowtide.core.turn import Inbound, Turn
@@ -69,7 +73,12 @@ class Gateway:
         self.engine = Engine(config, store, time.perf_counter)
         self.background = Background()
         self._timers = Timers(self.engine, clock, self.background)
-        self._turns = 0
+        self._turns, self._assistant = 0, None
+        if any(name in ASSISTED for name in config.active):
+            from lowtide.assist.assistant import Assistant  # the other presets need none of it
+
+            self._assistant = assistant = Assistant(self.engine, clock, self.background)
+            self.engine.advisor, self._timers.stand_in = assistant.advice, assistant.before_expiry
 
     async def __aenter__(self) -> "Gateway":
         self._housekeeping = self.clock.call_at(self.clock.now() + 60, self._keep_house)
@@ -79,6 +88,8 @@ class Gateway:
     async def __aexit__(self, *_: object) -> None:
         self._housekeeping.cancel()
         self._timers.close()
+        if self._assistant:
+            await self._assistant.close()
         with suppress(TimeoutError, StoreDown):
             await self.background.settle(CLOSE_SECONDS)
             await self.background.call(self.engine.journal.flush)
@@ -106,7 +117,7 @@ class Gateway:
                 look = partial(self.engine.open, inbound, self.clock.now(), passive="count", commit=False)
                 parts = relay(dialect, (await self.background.call(look)).wire, send)
             else:
-                parts = self._converse(await self._open(inbound), send)
+                parts = self._converse(await self._advised(inbound, send), send)
         except Unreadable:
             parts = relay(dialect, Wire(inbound.body, inbound.headers), send)
         except Refused as refusal:
@@ -123,8 +134,18 @@ class Gateway:
             async for part in parts:
                 yield part
 
-    async def _open(self, inbound: Inbound, refused: Refusal | None = None) -> Turn:
-        began, decide = time.perf_counter(), partial(self.engine.open, inbound, self.clock.now(), refused=refused)
+    async def _advised(self, inbound: Inbound, send: Send) -> Turn:
+        began = time.perf_counter()
+        try:
+            return await self._open(inbound)
+        except Consult as wanted:
+            assert self._assistant
+            advice = await self._assistant.consult(wanted.jobs, send)
+        return await self._open(replace(inbound, advice=advice), began=began)
+
+    async def _open(self, inbound: Inbound, refused: Refusal | None = None, began: float = 0.0) -> Turn:
+        began = began or time.perf_counter()
+        decide = partial(self.engine.open, inbound, self.clock.now(), refused=refused)
         try:
             async with asyncio.timeout(self.config.deadline_seconds):
                 turn = await self.background.call(decide)
@@ -172,6 +193,8 @@ class Gateway:
                     body = exchange.splicer.fail(body) if streaming and exchange.splicer else body
                 if exchange.idle:
                     self._timers.start(exchange.idle, send)
+                    if self._assistant:
+                        self._assistant.after_reply(exchange.idle, send)
                 if exchange.done and not streaming:
                     yield start
                 if body:

@@ -1,5 +1,6 @@
 """One keep-alive timer for each idle thread."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from lowtide.cache.keepalive import Idle
@@ -19,6 +20,8 @@ class Timers:
         self._engine, self._clock, self._background = engine, clock, background
         self._set: dict[Key, tuple[Idle, Timer]] = {}
         self._bytes = 0
+        self.stand_in: Callable[[Idle, Send, bool], Awaitable[bool | None]] | None = None
+        """Told whether a ping would go, it may send something else, and then says whether the timer goes on."""
 
     def start(self, idle: Idle, send: Send) -> None:
         self.cancel(idle.thread)
@@ -45,7 +48,10 @@ class Timers:
         alive = False
         try:
             wire = await self._background.call(idle.ping, self._engine, self._clock.now)
-            if wire and self._current(idle):
+            stood_in = await self.stand_in(idle, send, bool(wire)) if self.stand_in and self._current(idle) else None
+            if stood_in is not None:
+                alive = stood_in
+            elif wire and self._current(idle):
                 at, body = self._clock.now(), None if idle.observed else await _post(send, wire)
                 alive = await self._background.call(idle.answered, self._engine, at, body)
         finally:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from lowtide.assist.report import add_calls
 from lowtide.economics.lessons import PREFIX
 
 Json = dict[str, Any]
@@ -40,6 +41,7 @@ def summarize(totals: Mapping[str, float], active: Iterable[str] = ()) -> Json:
         component["net_usd"] = component["net_usd"] if known else None
         latency = component["latency"]
         latency["mean_ms"] = latency["total_ms"] / max(1, latency["runs"])
+    add_calls(stats["components"])
     baseline, actual = stats.pop("baseline_usd"), stats.pop("actual_usd")
     dollars = {"baseline_usd": baseline, "actual_usd": actual, "net_saved_usd": baseline - actual}
     return {name: value if known else None for name, value in dollars.items()} | stats

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from lowtide import config as configuration
+from lowtide.assist.report import unavailable
 from lowtide.core.ports import LOCAL
 from lowtide.gateway.compact import Compacted, Compactor
 from lowtide.ledger.stats import summarize
@@ -49,7 +50,8 @@ class Lowtide:
     def stats(self, *, session: str | None = None) -> dict[str, Any]:
         """What `lowtide stats --json` prints: the whole ledger's totals, or one session's."""
         self._host.settle()
-        return summarize(self._store.sums(LOCAL, session=session), self._config.active)
+        stats = summarize(self._store.sums(LOCAL, session=session), self._config.active)
+        return stats | {"unavailable": unavailable(self._config)}
 
     def close(self) -> None:
         """Stops the pings, and cancels and books the requests in flight. This happens by itself at exit."""

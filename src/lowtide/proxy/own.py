@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from lowtide import __version__
+from lowtide.assist.report import unavailable
 from lowtide.ledger import stats
 from lowtide.proxy.access import Denied
 from lowtide.proxy.state import ADMIN, GATEWAY, TENANT
@@ -24,7 +25,7 @@ async def _stats(request: web.Request) -> stats.Json:
     if tenant != request[TENANT] and not request[ADMIN]:
         raise Denied(403, "only an admin may see another tenant")
     totals = await gateway.background.call(gateway.store.sums, None if tenant == "*" else tenant, *labels)
-    return stats.summarize(totals, gateway.config.active)
+    return stats.summarize(totals, gateway.config.active) | {"unavailable": unavailable(gateway.config)}
 
 
 @routes.get("/stats")

@@ -21,6 +21,10 @@ class Candidate(Struct, frozen=True):
     """Empty if no component offers it."""
     residue_chars: int = 0
     chance: float = 0.0
+    protected: bool = False
+    """No component may offer it."""
+    bare: bool = False
+    """It leaves no residue."""
 
 
 def brief(call: Call) -> str:
@@ -37,7 +41,7 @@ def pinned(item: Item, settings: Settings) -> bool:
     return item.call.name in settings.pinned_tools or bool(item.output and item.output.pinned)
 
 
-def _instructs(item: Item) -> bool:
+def instructs(item: Item) -> bool:
     if item.instructs is None:
         item.instructs = any(INSTRUCTIONS.search(str(item.call.input.get(n, ""))[:500]) for n in BRIEF_FIELDS[:6])
     return item.instructs
@@ -52,8 +56,8 @@ def gather(
     for item in thread.items.values():
         if item.turn > horizon:
             break
-        if item.needed_at > horizon or pinned(item, settings) or _instructs(item):
-            found.append(Candidate(item, ""))
+        if item.needed_at > horizon or pinned(item, settings) or instructs(item):
+            found.append(Candidate(item, "", protected=True))
             continue
         record = index.record(item.key)
         offers = {
@@ -63,7 +67,7 @@ def gather(
         }
         component = next((name for name, offered in offers.items() if offered and name in active), "")
         if all and not component:
-            component = next(name for name in reversed(COMPONENTS) if name in active)
+            component = next((name for name in reversed(COMPONENTS) if name in active), "")
         estimate = index.estimate(item.key)
         found.append(Candidate(item, component, estimate.residue_chars, estimate.chance))
     return found

@@ -50,21 +50,23 @@ class Planner(Struct, frozen=True, kw_only=True):
     """The window is nearly full: room counts, and price does not."""
     tier: int = 0
     """The request is dearer for being longer than this many tokens."""
+    allowance: float = 0.0
+    """Dollars of rewriting that the user has agreed to lose."""
 
     def pick(self, options: Sequence[Option]) -> tuple[Sequence[Option], Decision]:
         """The best subset. W is paid once, set by the earliest drop, so the net is not monotonic."""
-        worthwhile = sorted((o for o in options if self._gain(o) > 0), key=lambda o: -o.candidate.item.position)
-        gains = accumulate(map(self._gain, worthwhile))
+        worthwhile = sorted((o for o in options if self.gain(o) > 0), key=lambda o: -o.candidate.item.position)
+        gains = accumulate(map(self.gain, worthwhile))
         nets = [gain - self._rewrite(o.candidate.item.position) for o, gain in zip(worthwhile, gains, strict=True)]
         return self._judge(worthwhile, dict(enumerate(nets)))
 
     def frontier(self, options: Sequence[Option]) -> tuple[Sequence[Option], Decision]:
         """The best run of options from the oldest on."""
         rewrite = self._rewrite(min((o.candidate.item.position for o in options), default=0))
-        gains = enumerate(accumulate(map(self._gain, options)))
+        gains = enumerate(accumulate(map(self.gain, options)))
         return self._judge(options, {at: gain - rewrite for at, gain in gains if options[at].can_end})
 
-    def _gain(self, option: Option) -> float:
+    def gain(self, option: Option) -> float:
         """Dollars saved by dropping one item from a prompt that is being written anyway."""
         saved = option.saved_chars / self.forecast.ratio * (self.rates.written + self.turns_left * self.rates.read)
         return saved if self.pressed else saved - self.settings.caution * self._risk(option)
@@ -76,7 +78,8 @@ class Planner(Struct, frozen=True, kw_only=True):
         return option.chance * (fetch + returned * (rates.written + self.turns_left / 2 * rates.read))
 
     def _rewrite(self, position: int) -> float:
-        return 0.0 if self.pressed else self.forecast.rewritten(position) * (self.rates.written - self.rates.read)
+        price = self.forecast.rewritten(position) * (self.rates.written - self.rates.read)
+        return 0.0 if self.pressed else max(0.0, price - self.allowance)
 
     def _judge(self, options: Sequence[Option], nets: dict[int, float]) -> tuple[Sequence[Option], Decision]:
         if not nets:
@@ -98,12 +101,14 @@ class Planner(Struct, frozen=True, kw_only=True):
             reason = "cannot_repay"
         elif not unreadable:
             reason = "cold"
+        elif self.allowance:
+            reason = "quality"
         else:
             # Paying for itself is not enough: the same rewrite, a little later, would take more with it.
             idle = self.turn - self.settings.keep_turns
             carried = sum(o.saved_chars * (idle - o.candidate.item.turn) for o in chosen) / forecast.ratio
             price = rewritten * (self.rates.written - self.rates.read)
             reason = "economic" if carried * self.rates.read >= self.settings.patience * price else "too_early"
-        swept = reason in ("pressure", "cold", "economic")
+        swept = reason in ("pressure", "cold", "economic", "quality")
         dollars = (0.0, 0.0) if self.pressed else (nets[last], sum(map(self._risk, chosen)))
         return chosen if swept else (), Decision(reason, swept, saved, self.turns_left, rewritten, *dollars)

@@ -27,6 +27,7 @@ def remains(thread: Thread, candidates: Sequence[Candidate]) -> list[str]:
     kept: set[str] = set()
     out = []
     for candidate, residue in zip(candidates, thread.index.residues([c.item.key for c in candidates]), strict=True):
+        residue = "" if candidate.bare else residue
         found = _REMINDER.findall(candidate.item.shown) if _CLOSE in candidate.item.shown else []
         reminders = [text for text in dict.fromkeys(found) if text not in kept and text not in residue]
         kept.update(reminders)

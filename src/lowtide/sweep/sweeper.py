@@ -3,6 +3,7 @@
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from lowtide.assist.settings import SWEEP
 from lowtide.config import Config
 from lowtide.core.ports import Original
 from lowtide.core.records import Sweep
@@ -25,9 +26,9 @@ Planned = tuple[Sweep, list[Original]]
 def plan(situation: Situation, config: Config, cached: bool, too_long: bool) -> Planned | None:
     """`cached` is whether the history goes out under a breakpoint; `too_long`, that the provider has refused it."""
     names = [name for name in COMPONENTS if name in situation.active]
-    if not names:
+    if not names and SWEEP not in situation.active:
         return None
-    with situation.meter.timing("coref" if "coref" in names else names[0]):
+    with situation.meter.timing("coref" if "coref" in names else next(iter(names), SWEEP)):
         planned, decision = _plan(situation, config, cached, too_long)
     acted = {drop.component for drop in planned[0].drops} if planned else ()
     for name in names:
@@ -38,7 +39,7 @@ def plan(situation: Situation, config: Config, cached: bool, too_long: bool) -> 
     return planned
 
 
-def _method(situation: Situation, config: Config) -> str:
+def method_for(situation: Situation, config: Config) -> str:
     """ "rewrite", "steer", or why neither can be used."""
     thread, request = situation.thread, situation.request
     if not situation.may_hide:
@@ -55,7 +56,9 @@ def _method(situation: Situation, config: Config) -> str:
     return "clearing_stopped" if stopped else "steer"
 
 
-def _planner(situation: Situation, config: Config, forecast: Forecast, cached: bool, too_long: bool) -> Planner | None:
+def planner_for(
+    situation: Situation, config: Config, forecast: Forecast, cached: bool, too_long: bool
+) -> Planner | None:
     model, turn = situation.model, situation.thread.turn
     pressed = too_long or bool(model.window and forecast.tokens > config.sweep.pressure * model.window)
     rates = model.rates(forecast.tokens) or (UNPRICED if pressed else None)
@@ -75,13 +78,13 @@ def _planner(situation: Situation, config: Config, forecast: Forecast, cached: b
 
 def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) -> tuple[Planned | None, Decision]:
     thread, settings, components = situation.thread, config.sweep, config.components
-    method = _method(situation, config)
+    method = method_for(situation, config)
     if method not in ("rewrite", "steer"):
         return None, Decision(method)
     if situation.aside and not too_long:
         return None, Decision("side_request")
     forecast = situation.forecast()
-    planner = _planner(situation, config, forecast, cached, too_long)
+    planner = planner_for(situation, config, forecast, cached, too_long)
     if planner is None:
         return None, Decision("no_prices")
     cold = not forecast.rewritten(0)
@@ -90,6 +93,8 @@ def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) ->
     if not (cold or planner.pressed) and thread.turn % max(WARM_EVERY, thread.turn // 50):
         return None, Decision("not_due")
     found = gather(thread, situation.active, settings, components.coref, components.mask, planner.pressed)
+    if situation.advice:
+        found, planner = situation.advice.weigh(situation, found, planner)
     if method == "rewrite":
         chosen, decision = planner.pick(rewrite.options(found, settings))
         young = (item.call_position for item in thread.items.values() if item.turn > thread.turn - settings.keep_turns)
@@ -106,7 +111,7 @@ def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) ->
 
 
 def possible(situation: Situation, config: Config) -> bool:
-    return not situation.active.isdisjoint(COMPONENTS) and _method(situation, config) in ("rewrite", "steer")
+    return not situation.active.isdisjoint(COMPONENTS) and method_for(situation, config) in ("rewrite", "steer")
 
 
 def sweepable(thread: Thread, config: Config) -> int:

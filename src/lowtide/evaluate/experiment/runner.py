@@ -28,7 +28,7 @@ class Experiment:
         self.table = self.out / RESULTS
 
     def run(self) -> None:
-        if variable := next(filter(os.environ.get, ENVIRONMENT), None):
+        if variable := next(filter(os.environ.get, sorted(ENVIRONMENT.keys() - {"CHEAP_MODEL_KEY"})), None):
             raise UserError(f"{variable} would override the config of every arm: unset it")
         earlier = plans.frozen_in(self.out)
         if earlier is None:

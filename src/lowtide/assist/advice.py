@@ -1,0 +1,62 @@
+"""The components' side of the core's `Advice`, for one request."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from lowtide.assist import agentdiet, extract, summarize, verdicts
+from lowtide.assist.desk import Desk
+from lowtide.assist.settings import AGENTDIET, EXTRACT, SUMMARIZE, SWEEP
+from lowtide.core.advice import Consult
+from lowtide.core.conversation import Output
+from lowtide.core.records import Sweep
+from lowtide.core.situation import Situation
+from lowtide.reducers import Context, Shaped
+from lowtide.sweep.candidates import Candidate
+from lowtide.sweep.planner import Planner
+
+REWRITERS = {SUMMARIZE: summarize.sweeps, AGENTDIET: agentdiet.sweeps}
+
+
+class Advice:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._reused: set[str] = set()
+        self._planner: Planner | None = None
+
+    def shape(self, situation: Situation, output: Output, context: Context, shaped: Shaped) -> Shaped:
+        if EXTRACT not in situation.active:
+            return shaped
+        with situation.meter.timing(EXTRACT):
+            return extract.shape(self._desk, situation, output, context, shaped)
+
+    def weigh(self, situation: Situation, found: list[Candidate], planner: Planner) -> tuple[list[Candidate], Planner]:
+        if SWEEP not in situation.active:
+            return found, planner
+        books, settings = self._desk.books, self._desk.config.components.extract_llm_sweep
+        owner = self._desk.owner(situation)
+        held = verdicts.standing(books, owner, situation.thread, found, settings)
+        self._reused = {id for id, verdict in held.items() if verdict.call_id != id}
+        found = verdicts.applied(found, {id: verdict.needed_by for id, verdict in held.items()}, planner)
+        if any(c.component == SWEEP for c in found) and (left := verdicts.budget_left(books, owner, settings)):
+            self._planner = planner = replace(planner, allowance=left, min_batch_frac=0)
+        return found, planner
+
+    def conclude(self, situation: Situation, is_new: bool) -> Iterator[Sweep]:
+        self._book_verdicts(situation)
+        for name, sweeps in REWRITERS.items():
+            if is_new and name in situation.active:
+                yield from sweeps(self._desk, situation)
+        if self._desk.wanted:
+            raise Consult(list(self._desk.wanted.values()))
+
+    def _book_verdicts(self, situation: Situation) -> None:
+        desk, decision = self._desk, situation.meter.detail.get("sweep", {})
+        if not decision.get("swept"):
+            return
+        reused = [d for d in situation.thread.sweeps[-1].drops if d.component == SWEEP and d.call_id in self._reused]
+        situation.meter.add(SWEEP, "verdicts_reused", len(reused))
+        situation.meter.add(SWEEP, "calls/avoided", bool(reused))
+        if (planner := self._planner) and decision["reason"] == "quality":
+            price = min(planner.allowance, decision.get("W", 0) * (planner.rates.written - planner.rates.read))
+            desk.batch.rows += desk.books.charges(desk.owner(situation), SWEEP, {"bought_usd": price})

@@ -1,0 +1,185 @@
+"""`extract_llm_sweep`: whether to ask an idle thread's model which of its old outputs are spent."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lowtide.assist import endpoint as endpoints
+from lowtide.assist import inventory, jobs, verdicts, wires
+from lowtide.assist.books import Books
+from lowtide.assist.checks import Rejected
+from lowtide.assist.endpoint import Cheap
+from lowtide.assist.jobs import ACCEPTED, Job, Outcome, Owner
+from lowtide.assist.settings import SWEEP
+from lowtide.cache.keepalive import TRANSIT, Idle
+from lowtide.core.conversation import Message
+from lowtide.core.engine import Engine
+from lowtide.core.journal import History
+from lowtide.core.meter import Meter
+from lowtide.core.situation import Situation
+from lowtide.core.thread import Item, Step, Thread
+from lowtide.dialects.base import Usage
+from lowtide.sweep import rewrite, steer, sweeper
+from lowtide.sweep.candidates import Candidate, gather
+from lowtide.sweep.planner import Decision, Planner
+
+PRE_EXPIRY, ECONOMIC = "pre_expiry", "economic"
+PRIOR_RATIO = 0.8
+"""The share of what only a verdict can free that is expected to be spent. Asks never explore, so it starts high."""
+ANSWER_TOKENS, VERDICT_TOKENS = 100, 25
+
+
+def owner_of(idle: Idle) -> Owner:
+    return Owner(idle.turn.inbound.tenant, idle.offer.terms, idle.turn.session)
+
+
+def ping_share(idle: Idle, usage: Usage) -> Usage:
+    """The part of an ask's bill that a ping would have had too."""
+    standing = idle.offer.standing
+    written = min(usage.written, max(0, standing.cached - usage.read))
+    fresh = min(usage.fresh, max(0, standing.tokens - usage.read - written - usage.written_long))
+    return replace(usage, fresh=fresh, written=written, output=0)
+
+
+class Ask(Struct, frozen=True):
+    """One decision. It works on a copy of the thread, off the path of any request."""
+
+    engine: Engine
+    books: Books
+    cheap: Cheap
+    idle: Idle
+    trigger: str
+    now: float
+    pinging: bool = False
+    """A ping would go now, and the ask may stand in for it."""
+
+    def plan(self, steps: Sequence[Step]) -> Job:
+        """Raises `Rejected`."""
+        config, owner = self.engine.config, owner_of(self.idle)
+        settings, situation = config.components.extract_llm_sweep, self._situation(steps)
+        thread, method = situation.thread, sweeper.method_for(situation, config)
+        if method not in ("rewrite", "steer"):  # its answer could not be applied
+            raise Rejected(method)
+        forecast = situation.forecast()
+        forecast = replace(forecast, live=[]) if self.trigger == PRE_EXPIRY else forecast
+        planner = sweeper.planner_for(situation, config, forecast, self.idle.offer.standing.cached > 0, False)
+        if planner is None or not situation.model.tiers:
+            raise Rejected("no_prices")
+        found = gather(thread, situation.active, config.sweep, config.components.coref, config.components.mask, False)
+        known = {id: v.needed_by for id, v in verdicts.standing(self.books, owner, thread, found, settings).items()}
+        # Size alone chooses: the evidence is for the model to weigh.
+        unjudged = [c for c in found if verdicts.judgeable(c) and c.item.call.id not in known]
+        large = [c for c in unjudged if c.item.chars >= settings.min_tokens * forecast.ratio]
+        named = sorted(sorted(large, key=lambda c: -c.item.chars)[: settings.batch], key=lambda c: c.item.ordinal)
+        if len(named) < settings.min_inventory:
+            raise Rejected("small_inventory")
+        stakes = [c.item.chars * (not verdicts.goes_anyway(c, planner)) for c in named]
+        job = self._job(situation, [candidate.item for candidate in named], stakes)
+
+        learned = self.books.experience(job, self.now)
+        spent = dict.fromkeys((candidate.item.call.id for candidate in named), "")
+        without, best = (
+            _decide(thread, method, planner, verdicts.applied(found, needs, planner))
+            for needs in (known, known | spent)
+        )
+        worth = _worth(without, best, planner, learned.ratio(PRIOR_RATIO)) * self._returns(situation)
+        cost = learned.cost(job.estimate)
+        if self.pinging and not job.fallback:
+            cost -= situation.model.cost(ping_share(self.idle, job.expected)) or 0.0
+        if worth <= max(0.0, cost):
+            if not cost < verdicts.budget_left(self.books, owner, settings) > 0:
+                raise Rejected("cannot_repay")
+            job = replace(job, bought=True)
+        return job
+
+    def _situation(self, steps: Sequence[Step]) -> Situation:
+        turn, config, tenant = self.idle.turn, self.engine.config, self.idle.turn.inbound.tenant
+        final = self.engine.lessons(tenant, self.now).is_final(self.idle.offer.standing.wait)
+        objections = {
+            "observe": self.idle.observed or config.mode == "observe",
+            "subscription": turn.request.subscription and not config.components.keepalive.subscriptions,
+            "thread_ended": final or (self.trigger == PRE_EXPIRY and self.idle.has_ended(self.engine)),
+            "not_in_memory": not steps,
+        }
+        if why := next((name for name, found in objections.items() if found), ""):
+            raise Rejected(why)
+        thread = Thread(turn.inbound.dialect, config.components.coref, steps)
+        thread.terms, thread.standing = self.idle.offer.terms, self.idle.offer.standing
+        return Situation(
+            history=History(tenant, turn.inbound.dialect, turn.request, [], [], [], {}),
+            thread=thread,
+            model=turn.model,
+            route=turn.route,
+            lessons=self.engine.lessons(tenant, self.now),
+            now=self.now + TRANSIT,
+            active=turn.active,
+            meter=Meter(self.engine.timer),
+            marks={},
+            aside=False,
+        )
+
+    def _returns(self, situation: Situation) -> float:
+        """The chance that the thread goes on."""
+        standing = self.idle.offer.standing
+        gaps = situation.lessons.gaps(standing.wait)
+        later = gaps.later_than(self.now - standing.at)
+        return later / (later + gaps.never)
+
+    def _job(self, situation: Situation, items: list[Item], stakes: list[int]) -> Job:
+        turn, standing, owner = self.idle.turn, self.idle.offer.standing, owner_of(self.idle)
+        settings, thread = self.engine.config.components.extract_llm_sweep, situation.thread
+        output, own = ANSWER_TOKENS + VERDICT_TOKENS * len(items), endpoints.agents(turn.inbound, turn.model)
+        examine = partial(_examine, owner, items, stakes, thread.turn)
+        question = inventory.question(thread, items, situation.ratio, settings.evidence)
+        readable = situation.forecast().cached > standing.tokens / 2 and standing.cached > standing.tokens / 2
+        if readable and (made := wires.appended(own.dialect, turn.wire, question, settings.max_output_tokens)):
+            job = Job(
+                component=SWEEP,
+                trigger=self.trigger,
+                owner=owner,
+                budget=settings,
+                endpoint=own,
+                wire=made[0],
+                expected=Usage(
+                    standing.tokens - standing.cached + own.tokens(question), standing.cached, output=output
+                ),
+                max_output=made[1],
+                examine=examine,
+                offered=len(items),
+                boundary=standing.cached,
+                long=max(turn.breakpoints.all.values(), default=0) > turn.model.rules.cache_seconds,
+            )
+            learned = self.books.experience(job, self.now)
+            if learned.cache_misses <= (learned.calls + 1) / 2:
+                return job
+        cheap = self.cheap.endpoint(turn.inbound, turn.request.subscription)
+        prompt = inventory.standalone(thread, items, situation.ratio, settings.evidence)
+        endpoint = own if isinstance(cheap, str) else cheap
+        job = jobs.standalone(SWEEP, self.trigger, owner, settings, endpoint, prompt, output, examine)
+        return replace(job, fallback=True, offered=len(items))
+
+
+def _decide(thread: Thread, method: str, planner: Planner, found: list[Candidate]) -> Decision:
+    settings = planner.settings
+    if method == "rewrite":
+        return planner.pick(rewrite.options(found, settings))[1]
+    scope = steer.scope(thread, found, settings, not planner.forecast.live)
+    return planner.frontier(steer.options(thread, found, scope, settings))[1]
+
+
+def _worth(without: Decision, best: Decision, planner: Planner, ratio: float) -> float:
+    """What the verdicts add to the net if `ratio` of `best` comes true. The rewrite does not shrink with it."""
+    if not best.swept:
+        return 0.0
+    rewriting = max(0, best.W - without.W * without.swept) * (planner.rates.written - planner.rates.read)
+    return ratio * (best.net_usd - without.net_usd * without.swept + rewriting) - rewriting
+
+
+def _examine(owner: Owner, items: list[Item], stakes: list[int], turn: int, answer: Message) -> Outcome:
+    needs = inventory.needs(answer, len(items))
+    rows = tuple(verdicts.row(owner, item, needs.get(at), turn) for at, item in enumerate(items))
+    weights = stakes if any(stakes) else [item.chars for item in items]
+    ratio = sum(weights[at] for at, need in needs.items() if not need) / sum(weights)
+    return Outcome(ACCEPTED if needs else "no_verdicts", "", len(needs), ratio, rows)

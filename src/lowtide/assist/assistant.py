@@ -1,0 +1,125 @@
+"""What the gateway holds when a component that calls a model is selected."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+from lowtide.assist import ask
+from lowtide.assist.advice import Advice
+from lowtide.assist.ask import ECONOMIC, PRE_EXPIRY, Ask
+from lowtide.assist.books import Books
+from lowtide.assist.caller import Caller
+from lowtide.assist.checks import Rejected
+from lowtide.assist.desk import Desk
+from lowtide.assist.endpoint import Cheap
+from lowtide.assist.jobs import Job, Outcome
+from lowtide.assist.report import unavailable
+from lowtide.assist.settings import SWEEP
+from lowtide.cache.idle import MARGIN
+from lowtide.cache.keepalive import TRANSIT, Idle
+from lowtide.core.engine import Engine
+from lowtide.core.meter import Meter
+from lowtide.core.ports import Batch, Row
+from lowtide.core.thread import Step
+from lowtide.core.turn import Inbound
+from lowtide.dialects.base import Usage
+from lowtide.gateway.background import Background
+from lowtide.gateway.ports import Clock, Send
+
+ECONOMIC_EVERY = 4
+"""Weighing an ask means indexing the thread afresh, so it is done on one turn in so many."""
+GRACE_SECONDS = 0.5
+"""For booking a call that ends at its deadline."""
+
+log = logging.getLogger(__name__)
+
+
+class Assistant:
+    def __init__(self, engine: Engine, clock: Clock, background: Background) -> None:
+        self._engine, self._clock, self._background = engine, clock, background
+        self._books, self._cheap = Books(engine), Cheap(engine.config)
+        self._caller = Caller(engine, self._books, clock, background)
+        self._settings = engine.config.components.extract_llm_sweep
+        self._asking: set[tuple[str, str]] = set()
+        for name, why in unavailable(engine.config).items():
+            log.warning("%s cannot work: %s", name, why)
+
+    async def close(self) -> None:
+        await self._caller.close()
+
+    def advice(self, inbound: Inbound, batch: Batch) -> Advice:
+        return Advice(Desk(self._engine.config, self._engine.store, self._books, self._cheap, inbound, batch))
+
+    async def consult(self, jobs: Sequence[Job], send: Send) -> dict[bytes, Outcome]:
+        """Makes the calls that a request waits for. They go on, and are booked, even if its client leaves."""
+        outcomes = {job.key: Outcome("timeout") for job in jobs}
+
+        async def call(job: Job) -> None:
+            outcomes[job.key], _ = await self._caller.call(job, send)
+
+        calls = [asyncio.ensure_future(call(job)) for job in jobs]
+        for one in calls:
+            self._background.spawn(one)
+        await asyncio.wait(calls, timeout=max(job.budget.deadline_seconds for job in jobs) + GRACE_SECONDS)
+        return dict(outcomes)
+
+    def after_reply(self, idle: Idle, send: Send) -> None:
+        if self._settings.econ_trigger and SWEEP in idle.turn.active and not idle.finished:
+            steps = self._engine.journal.steps(idle.turn.key)  # before the next request takes the thread on
+            turn = sum(step.message.role == "assistant" for step in steps)
+            if turn > self._engine.config.sweep.keep_turns and turn % ECONOMIC_EVERY == 0:
+                self._background.spawn(self._economic(idle, steps, send))
+
+    async def _economic(self, idle: Idle, steps: Sequence[Step], send: Send) -> None:
+        if job := await self._plan(idle, steps, ECONOMIC, False):
+            await self._ask(idle, job, send, False)
+
+    async def before_expiry(self, idle: Idle, send: Send, pinging: bool) -> bool | None:
+        """None if a ping is still wanted as before; otherwise whether the thread's timer should go on."""
+        if not (self._settings.pre_expiry and SWEEP in idle.turn.active):
+            return None
+        due, job = idle.due or 0, await self._plan(idle, self._engine.journal.steps(idle.turn.key), PRE_EXPIRY, pinging)
+        if job is None:
+            return None
+        if job.fallback:  # it does nothing for the cache
+            self._background.spawn(self._ask(idle, job, send, False))
+            return None
+        at, usage = self._clock.now(), await self._ask(idle, job, send, pinging)
+        if usage == job.unanswered:
+            return False
+        if not usage.input:
+            return None if self._clock.now() < due + MARGIN - TRANSIT else False
+        if pinging:
+            return await self._background.call(idle.book, self._engine, at, ask.ping_share(idle, usage))
+        await self._background.call(self._note, idle, "", [idle.refresh(at)])
+        return False
+
+    async def _plan(self, idle: Idle, steps: Sequence[Step], trigger: str, pinging: bool) -> Job | None:
+        decision = Ask(self._engine, self._books, self._cheap, idle, trigger, self._clock.now(), pinging)
+        try:
+            if idle.thread in self._asking:
+                raise Rejected("busy")
+            return await self._background.call(decision.plan, steps)
+        except Rejected as why:
+            await self._background.call(self._note, idle, str(why), [])
+        except Exception:  # the ping must still go
+            log.warning("an ask could not be weighed", exc_info=True)
+        return None
+
+    async def _ask(self, idle: Idle, job: Job, send: Send, pinging: bool) -> Usage:
+        self._asking.add(idle.thread)
+        try:
+            call = partial(self._caller.call, job, send)
+            outcome, usage = await (call(partial(ask.ping_share, idle)) if pinging else call())
+        finally:
+            self._asking.discard(idle.thread)
+        if not outcome.made:
+            await self._background.call(self._note, idle, outcome.name, [])
+        return usage
+
+    def _note(self, idle: Idle, declined: str, rows: list[Row]) -> None:
+        meter = Meter(self._engine.timer)
+        if declined:
+            meter.decline(SWEEP, declined)
+        self._books.note(ask.owner_of(idle), self._clock.now(), idle.turn.model.name, meter, rows)

@@ -1,0 +1,119 @@
+"""The caps on what calls may cost, and the ledger's line for each."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import asdict
+
+from lowtide.assist.gate import Experience
+from lowtide.assist.jobs import ACCEPTED, Job, Outcome, Owner, derive
+from lowtide.core.engine import DAY, Engine
+from lowtide.core.journal import encode
+from lowtide.core.meter import Meter
+from lowtide.core.ports import Batch, Line, Row
+from lowtide.dialects.base import Usage
+from lowtide.ledger.books import HIT
+
+_outcome = msgspec.json.Decoder(Outcome).decode
+
+
+class Books:
+    """A call's ceiling is set aside before it leaves, so neither concurrency nor a crash can break a cap.
+
+    Every method blocks on the store.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._lock = engine, threading.Lock()
+        self._in_flight: dict[tuple[str, str], float] = defaultdict(float)
+
+    def node(self, tenant: str, key: bytes) -> dict[str, bytes]:
+        return self._engine.journal.read(tenant, [key]).get(key, {})
+
+    def outcome(self, tenant: str, key: bytes) -> Outcome | None:
+        value = self.node(tenant, key).get("outcome")
+        return _outcome(value) if value else None
+
+    def account(self, owner: Owner, component: str) -> dict[str, float]:
+        """What a component has used up in a conversation: "usd", "explored" and "bought_usd"."""
+        node = self.node(owner.tenant, derive("account", owner.terms.conversation, component))
+        return defaultdict(float, {name: float(value) for name, value in node.items()})
+
+    def charges(self, owner: Owner, component: str, amounts: Mapping[str, float]) -> list[Row]:
+        """The rows that add `amounts` to an account."""
+        key, account = derive("account", owner.terms.conversation, component), self.account(owner, component)
+        return [Row(key, name, encode(account[name] + amount), "replace") for name, amount in amounts.items()]
+
+    def experience(self, job: Job, now: float) -> Experience:
+        return Experience.of(self._engine.lessons(job.owner.tenant, now), job.subject)
+
+    def objection(self, job: Job, now: float) -> str:
+        tenant, budget = job.owner.tenant, job.budget
+        if self.account(job.owner, job.component)["usd"] + job.ceiling > budget.thread_usd:
+            return "thread_cap"
+        today = self._engine.store.spent(tenant, job.component, now - DAY) + self._in_flight[tenant, job.component]
+        return "daily_cap" if today + job.ceiling > budget.daily_usd else ""
+
+    def reserve(self, job: Job, now: float) -> str:
+        """Returns why the call may not be made, if it may not. Otherwise `settle` must follow."""
+        with self._lock:
+            if not (objection := self.objection(job, now)):
+                rows = self.charges(job.owner, job.component, {"usd": job.ceiling, "explored": int(job.explores)})
+                tenant, terms = job.owner.tenant, job.owner.terms
+                batch = Batch(tenant=tenant, now=now, thread=terms.thread, conversation=terms.conversation, rows=rows)
+                self._engine.journal.commit(batch)
+                self._in_flight[job.owner.tenant, job.component] += job.ceiling
+        return objection
+
+    def settle(self, job: Job, at: float, seconds: float, usage: Usage, outcome: Outcome, shared: Usage) -> None:
+        """`shared` is the part of `usage` that another component would have paid for anyway, and is booked to it."""
+        model, owner = job.endpoint.model, job.owner
+        whole = model.cost(usage) or 0.0
+        cost = whole - (model.cost(shared) or 0.0)
+        own = Usage(**{name: count - getattr(shared, name) for name, count in asdict(usage).items()})
+        meter = Meter(self._engine.timer)
+        figures = {"calls/made": 1, f"calls/outcomes/{outcome.name}": 1, "spent_usd": cost, "net_usd": -cost}
+        figures |= {"calls/offered": job.offered, "calls/answered": outcome.answered}
+        figures |= {"calls/total_ms": 1000 * seconds, "calls/exploratory": job.explores}
+        figures |= {"fallback/calls": job.fallback, "fallback/spent_usd": cost * job.fallback}
+        figures |= {f"calls/tokens/{name}": count for name, count in asdict(usage).items()}
+        for figure, amount in figures.items():
+            meter.add(job.component, figure, amount)
+        missed = usage.input > 0 and usage.read < HIT * job.expected.read
+        estimated = job.estimate * bool(usage.input)  # an error says nothing about the price
+        lesson = Experience(1, outcome.name == ACCEPTED, outcome.ratio, seconds, estimated, whole, missed)
+        counts = meter.counts | lesson.counts(job.subject) | {"actual_usd": cost}
+        counts |= {f"tokens/{name}": count for name, count in asdict(own).items()}
+        record = {
+            "component": job.component,
+            "trigger": job.trigger,
+            "fallback": job.fallback,
+            "offered": job.offered,
+            "answered": outcome.answered,
+            "fresh_tokens": usage.input - usage.read,
+            "cached_tokens": usage.read,
+            "cache_boundary": job.boundary,
+            "usd": cost,
+            "latency_ms": round(1000 * seconds),
+            "outcome": outcome.name,
+        }
+        line = _line(owner, at, job.component, model.name, counts)
+        line.usage, line.actual_usd, line.detail = own, cost, {"call": record}
+        rows = [*outcome.rows, *[Row(job.key, "outcome", encode(outcome), "replace")] * bool(job.key)]
+        with self._lock:
+            try:
+                rows += self.charges(owner, job.component, {"usd": cost - job.ceiling, "bought_usd": cost * job.bought})
+            finally:  # with the store down the line is kept for later, and the ceiling stays charged
+                self._engine.record(owner.tenant, owner.terms, line, rows)
+                self._in_flight[owner.tenant, job.component] -= job.ceiling
+
+    def note(self, owner: Owner, now: float, model: str, meter: Meter, rows: list[Row]) -> None:
+        """Books a decision that was made between requests."""
+        self._engine.record(owner.tenant, owner.terms, _line(owner, now, "note", model, meter.counts), rows)
+
+
+def _line(owner: Owner, at: float, kind: str, model: str, counts: Mapping[str, float]) -> Line:
+    kept = {path: count for path, count in counts.items() if count}
+    return Line(at=at, kind=kind, thread=owner.terms.thread, session=owner.session, model=model, counts=kept)

@@ -1,0 +1,85 @@
+"""Holds what a model made of a tool's output to the output itself. Nothing that it says is trusted."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from lowtide.core.conversation import strings
+from lowtide.core.markers import ELLIPSIS, MARKER
+from lowtide.core.thread import Thread
+from lowtide.sweep.identifiers import identifiers
+
+MIN_WORDS = 3
+MIN_TRACED = 0.7
+"""The share of a rewording's words that the output must hold."""
+WORD = re.compile(r"\w+")
+
+Mark = Callable[[str, int], str]
+
+
+class Rejected(Exception):
+    """Its argument names the reason."""
+
+
+def mentioned(thread: Thread, text: str) -> list[str]:
+    """The identifiers in `text` that the agent or its user has written."""
+    messages = [step.message for step in thread.steps if step.message.role != "system"]
+    said = [part for message in messages for part in message.texts]
+    known = set(identifiers("\n".join([*said, *(strings(call.input) for call in thread.calls)])))
+    return [name for name in identifiers(text) if name in known]
+
+
+def shortened(text: str, result: str, names: Sequence[str], rewording: bool, mark: Mark) -> str:
+    """What may stand in place of `text`, given a model's `result`. Raises `Rejected`."""
+    if not result.strip():
+        raise Rejected("empty")
+    if len(result) >= len(text):
+        raise Rejected("not_smaller")
+    if len(set(WORD.findall(result))) < MIN_WORDS:
+        raise Rejected("degenerate")
+    if (shown := _deletion(text, result, mark)) is None:
+        if not rewording:
+            raise Rejected("not_a_deletion")
+        shown = _rewording(text, result, mark)
+    if set(names).difference(identifiers(shown)):
+        raise Rejected("lost_identifier")
+    if len(shown) >= len(text):
+        raise Rejected("not_smaller")
+    return shown
+
+
+def is_deletion(text: str, result: str) -> bool:
+    return _in_order(result.strip("\n").split("\n"), text.split("\n"))
+
+
+def _in_order(some: Iterable[str], among: Iterable[str]) -> bool:
+    rest = iter(among)
+    return all(one in rest for one in some)
+
+
+def _deletion(text: str, result: str, mark: Mark) -> str | None:
+    """The lines that were kept, with each gap shown. Other components' markers stay whatever the filter did."""
+    if not is_deletion(text, result):
+        return None
+    wanted, lines = result.strip("\n").split("\n")[::-1], text.split("\n")
+    shown: list[str] = []
+    gone = chars = 0
+    for line in lines:
+        if wanted and line == wanted[-1]:
+            shown.append(wanted.pop())
+        elif MARKER.search(line):
+            shown.append(line)
+        else:
+            shown += [ELLIPSIS] * (shown[-1:] != [ELLIPSIS])
+            gone, chars = gone + 1, chars + len(line) + 1
+    return "\n".join([mark(f"{gone} of {len(lines)} lines, at each {ELLIPSIS} below", chars), *shown])
+
+
+def _rewording(text: str, result: str, mark: Mark) -> str:
+    words, source = WORD.findall(result), WORD.findall(text)
+    held, names = set(source), [name for name in identifiers(result) if "." not in name]
+    markers = {found[0] for found in MARKER.finditer(result)}
+    if sum(word in held for word in words) < MIN_TRACED * len(words) or any(one not in text for one in markers):
+        raise Rejected("untraceable")
+    if not _in_order(names, WORD.findall(text.replace("\\n", " ").replace("\\t", " "))):
+        raise Rejected("untraceable" if set(names) - held else "out_of_order")
+    return f"{mark('the wording of this output, which a model has shortened below', len(text))}\n{result.strip()}"

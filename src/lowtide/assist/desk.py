@@ -1,0 +1,75 @@
+"""What the components share while one request is decided.
+
+The core does no I/O, so a request that needs a model is decided twice. The first time only gathers the calls, and
+commits nothing. The second time finds their outcomes in `Inbound.advice`, and may want no more.
+"""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lowtide.assist.books import Books
+from lowtide.assist.checks import Rejected
+from lowtide.assist.endpoint import Cheap, Endpoint
+from lowtide.assist.jobs import ACCEPTED, Job, Outcome, Owner
+from lowtide.assist.settings import REJECTED
+from lowtide.config import Config
+from lowtide.core.ports import Batch, Store
+from lowtide.core.situation import Situation
+from lowtide.core.turn import Inbound
+from lowtide.sweep import sweeper
+
+
+class Desk(Struct):
+    config: Config
+    store: Store
+    books: Books
+    cheap: Cheap
+    inbound: Inbound
+    batch: Batch
+    wanted: dict[bytes, Job] = {}
+
+    def owner(self, situation: Situation) -> Owner:
+        return Owner(self.inbound.tenant, situation.thread.terms, self.inbound.session or situation.request.session)
+
+    def endpoint(self, situation: Situation, rewriting: bool = False) -> Endpoint:
+        """Raises `Rejected` if no model may be called, or if `rewriting` what was sent would invalidate reasoning."""
+        if situation.thread.terms.observe or self.config.mode == "observe":
+            raise Rejected("observe")
+        if not situation.may_hide or situation.aside:
+            raise Rejected("side_request" if situation.aside else "cannot_expand")
+        if rewriting and sweeper.method_for(situation, self.config) != "rewrite":
+            raise Rejected("bound_reasoning" if situation.request.held is None else "provider_holds_history")
+        if isinstance(found := self.cheap.endpoint(self.inbound, situation.request.subscription), str):
+            raise Rejected(found)
+        return found
+
+    def result(
+        self,
+        situation: Situation,
+        component: str,
+        key: bytes,
+        job: Callable[[], Job],
+        usable: Callable[[Outcome], bool] = lambda outcome: True,
+    ) -> str:
+        """The accepted text under `key`, from this request's calls or from an earlier one that is `usable`.
+
+        Failing both, it asks for the `job`. Raises `Rejected` whenever there is no text.
+        """
+        outcome: Outcome | None = (self.inbound.advice or {}).get(key)
+        if outcome is None:
+            outcome = self.books.outcome(self.inbound.tenant, key)
+            if outcome is None or not usable(outcome):
+                raise Rejected(self._want(replace(job(), key=key), situation.now))
+            situation.meter.add(component, "calls/avoided")
+        if outcome.name != ACCEPTED:
+            raise Rejected(REJECTED if outcome.made else outcome.name)
+        return outcome.text
+
+    def _want(self, job: Job, now: float) -> str:
+        if self.inbound.advice is not None:
+            return "consulted_already"
+        if not (objection := self.books.objection(job, now)):
+            self.wanted[job.key] = job
+        return objection or "pending"

@@ -1,0 +1,117 @@
+"""A call that a component wants made, and what came of it."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+from xxhash import xxh3_128_digest
+
+from lowtide.assist.endpoint import Endpoint
+from lowtide.assist.settings import Budget
+from lowtide.assist.wires import Prompt
+from lowtide.core.conversation import Message
+from lowtide.core.journal import encode
+from lowtide.core.ports import Row
+from lowtide.core.records import Terms
+from lowtide.dialects.base import Usage, Wire
+
+ACCEPTED = "accepted"
+OVERHEAD_TOKENS = 20
+"""The framing of a request's messages."""
+
+
+def derive(*parts: object) -> bytes:
+    """A journal key that no message can have."""
+    return xxh3_128_digest(encode(("assist", *parts)))
+
+
+class Owner(Struct, frozen=True):
+    """Whom a call is made for."""
+
+    tenant: str
+    terms: Terms
+    session: str
+
+
+class Outcome(Struct, frozen=True):
+    name: str
+    """`ACCEPTED`, or what was wrong."""
+    text: str = ""
+    answered: int = 0
+    ratio: float = 0.0
+    """The share of what was offered that may go."""
+    rows: tuple[Row, ...] = ()
+    made: bool = True
+    """If not, `name` says what kept the call from being made."""
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    component: str
+    trigger: str
+    owner: Owner
+    budget: Budget
+    endpoint: Endpoint
+    wire: Wire
+    expected: Usage
+    max_output: int
+    examine: Callable[[Message], Outcome]
+    """It may block."""
+    key: bytes = b""
+    """Where its outcome is kept, if anywhere."""
+    offered: int = 1
+    boundary: int = 0
+    """The tokens at its start that the cache may hold."""
+    long: bool = False
+    """What it writes to the cache is written for the long lifetime."""
+    fallback: bool = False
+    explores: bool = False
+    bought: bool = False
+    """It is paid for out of `quality_budget`."""
+
+    @property
+    def subject(self) -> str:
+        """What its lessons are about. No other component, model or way of asking shares them."""
+        model = self.endpoint.model.name.replace("/", "|")[:120]
+        return f"{self.component}{'.fallback' * self.fallback}/{model}"
+
+    @property
+    def estimate(self) -> float:
+        return self.endpoint.model.cost(self.expected) or 0.0
+
+    @property
+    def unanswered(self) -> Usage:
+        """What it is taken to have been billed if the bill never comes."""
+        return replace(self.expected, output=self.max_output)
+
+    @property
+    def ceiling(self) -> float:
+        """Its cost if it reads nothing from the cache and runs to its limit."""
+        tokens = self.expected.input
+        worst = Usage(written=tokens * (not self.long), written_long=tokens * self.long, output=self.max_output)
+        return self.endpoint.model.cost(worst) or 0.0
+
+
+def standalone(
+    component: str,
+    trigger: str,
+    owner: Owner,
+    budget: Budget,
+    endpoint: Endpoint,
+    prompt: Prompt,
+    output: int,
+    examine: Callable[[Message], Outcome],
+) -> Job:
+    """A call that holds nothing of the agent's request, and is expected to answer in `output` tokens."""
+    limit = budget.max_output_tokens
+    return Job(
+        component=component,
+        trigger=trigger,
+        owner=owner,
+        budget=budget,
+        endpoint=endpoint,
+        wire=endpoint.wire(prompt, limit),
+        expected=Usage(endpoint.tokens(prompt.preamble, prompt.question) + OVERHEAD_TOKENS, output=min(output, limit)),
+        max_output=limit,
+        examine=examine,
+        boundary=endpoint.tokens(prompt.preamble),
+    )
