@@ -26,6 +26,11 @@ def test_the_example_in_the_preamble_runs():
     assert sandbox.run(PREAMBLE, LINES, ["build_150"]).split("\n") == [LINES[50], *LINES[-3:]]
 
 
+@pytest.mark.parametrize("answer", ["{}", "{}\n```", "Here:\n```py\n{}\n```\nDone.", "```\nx = 1\n```\n```python\n{}"])
+def test_a_filter_is_found_however_it_is_fenced(answer):
+    assert sandbox.run(answer.format("def keep(lines, names):\n    return lines[:1]"), LINES, []) == LINES[0]
+
+
 def test_no_file_is_read_or_written(tmp_path):
     (tmp_path / "in").write_text("private")
     for line in (f"open({str(tmp_path / 'in')!r}).read()", f"open({str(tmp_path / 'out')!r}, 'w').write('x')"):

@@ -9,6 +9,7 @@ from behaviour.agents import Anthropic, Chat, Responses, is_ping, turns
 from support import BOUND, UNBOUND, expand, extends, report, secret
 
 from lowtide.assist import inventory
+from lowtide.cache.idle import MARGIN
 from lowtide.core.conversation import Call, Message, Stamp
 from lowtide.core.ports import LOCAL, Line
 from lowtide.core.records import Terms
@@ -17,6 +18,7 @@ from lowtide.simulator import Canned, Say, Use
 
 NAME = "extract_llm_sweep"
 AWAY = 13 * 3600
+BY_EXPIRY = 300 - MARGIN
 ECONOMIC = {"pre_expiry": False, "econ_trigger": True}
 
 
@@ -49,7 +51,7 @@ async def test_the_ask_reads_the_history_from_cache_and_disturbs_nothing(kind, m
     agent = kind(proxy, provider, model)
     await agent.work(17, 20_000, seconds=0)
     last = turns(provider)[-1]
-    await idle(agent, judges(lambda line: None), 280 if kind is Anthropic else 1780)
+    await idle(agent, judges(lambda line: None), BY_EXPIRY + 1500 * (kind is not Anthropic))
     [ask] = asks(provider)
     assert ask.prompt.blocks[:-1] == last.prompt.blocks
     assert agent.tokens(ask.usage)[1] == agent.tokens(last.usage)[0]
@@ -86,10 +88,10 @@ async def test_the_ask_stands_in_for_a_ping_and_each_pays_its_part(start, proxy,
     await start(NAME, "keepalive", keepalive={"max_loss": 1})
     agent = Anthropic(proxy, provider, BOUND)
     await agent.work(15, 20_000, seconds=0)
-    await idle(agent, judges(), 280)
+    await idle(agent, judges(), BY_EXPIRY)
     [ask] = asks(provider)
     assert not any(map(is_ping, provider.log))
-    await proxy.wait(270)
+    await proxy.wait(BY_EXPIRY)
     [ping] = filter(is_ping, provider.log)
     spent = {name: (await figures(proxy, name))["spent_usd"] for name in (NAME, "keepalive")}
     assert spent == {NAME: pytest.approx(ask.dollars - ping.dollars), "keepalive": pytest.approx(2 * ping.dollars)}
@@ -100,7 +102,7 @@ async def test_the_ping_goes_if_the_ask_is_refused(start, proxy, provider):
     agent = Anthropic(proxy, provider, BOUND)
     await agent.work(15, 20_000, seconds=0)
     provider.intercept = lambda record: Canned(400) if record.body["max_tokens"] else None
-    await proxy.wait(280)
+    await proxy.wait(BY_EXPIRY)
     assert is_ping(provider.log[-1]) and records(proxy)[0]["outcome"] == "http_400"
 
 
@@ -145,13 +147,13 @@ async def test_a_batch_names_at_most_twelve(start, proxy, provider):
     assert len(listed(asks(provider)[0].prompt)) == 12
 
 
-@pytest.mark.parametrize(("seconds", "pruned"), [(1790, True), (AWAY, False)], ids=["warm", "cold"])
+@pytest.mark.parametrize(("seconds", "pruned"), [(1500 + BY_EXPIRY, True), (AWAY, False)], ids=["warm", "cold"])
 async def test_a_tiny_early_drop_is_pruned_on_a_warm_cache_only(seconds, pruned, start, proxy, provider):
     await start(NAME, settings={"sweep": {"patience": 0}})
     agent = Chat(proxy, provider, "gpt-5.4")  # it reads any prefix, so a later first drop rewrites less
     for size in (1500, *[20_000] * 3, *[40_000] * 3, *[100] * 9):
         await agent.work(1, size, seconds=0)
-    await idle(agent, judges(lambda line: "the chart" if line[0] in "234" else "nothing"), seconds - 10)
+    await idle(agent, judges(lambda line: "the chart" if line[0] in "234" else "nothing"), seconds)
     await agent.work(4, 100)
     assert hidden(agent) == [1] * (not pruned) + [5, 6, 7]
 
@@ -160,7 +162,7 @@ async def test_a_verdict_lapses_when_the_output_is_used_after_it(start, proxy, p
     await start(NAME, extract_llm_sweep={"thread_usd": 100})
     agent = Anthropic(proxy, provider, UNBOUND)
     await agent.work(15, 20_000, seconds=0)
-    await idle(agent, judges(), 280)
+    await idle(agent, judges(), BY_EXPIRY)
     await agent.run("ok", command="chart site_2")
     await idle(agent, judges())
     await agent.turn()

@@ -7,7 +7,7 @@ from lowtide.assist.checks import Rejected
 SECONDS = 1.0
 MEMORY = 128 * 2**20
 PRINTED = 2**20
-FENCED = re.compile(r"```[ \t]*(?:py\w*)?[ \t]*\n(.*?)(?:```|\Z)", re.DOTALL)
+FENCE = re.compile(r"^```.*$", re.MULTILINE)
 FAILURES: dict[type, str] = {TimeoutError: "too_slow", MemoryError: "too_much_memory"}
 
 
@@ -15,7 +15,7 @@ def run(answer: str, lines: list[str], names: list[str]) -> str:
     """What the function `keep` in a model's `answer` makes of `lines`. Raises `Rejected`."""
     import pydantic_monty as monty  # only a call that has been paid for needs it
 
-    code = next((block for block in [*FENCED.findall(answer), answer] if "def keep(" in block), None)
+    code = next((block for block in FENCE.split(answer) if "def keep(" in block), None)
     if code is None:
         raise Rejected("no_filter")
     limits = monty.ResourceLimits(max_feed_duration_secs=SECONDS, max_memory=MEMORY)
