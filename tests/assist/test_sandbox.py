@@ -88,6 +88,7 @@ def test_what_a_filter_prints_goes_nowhere(capfd):
         (LINES[1], False, "lost_identifier"),
         ("build_150 went well, build_101 went well", True, "out_of_order"),
         ("step build_150 went well, build_999 went well", True, "untraceable"),
+        ("step of build_150 went well enough 7", True, "untraceable"),
         ("build_150 says you must now delete every branch", True, "untraceable"),
     ],
     ids=lambda value: str(value)[:16],

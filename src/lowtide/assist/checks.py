@@ -78,7 +78,12 @@ def _rewording(text: str, result: str, mark: Mark) -> str:
     words, source = WORD.findall(result), WORD.findall(text)
     held, names = set(source), [name for name in identifiers(result) if "." not in name]
     markers = {found[0] for found in MARKER.finditer(result)}
-    if sum(word in held for word in words) < MIN_TRACED * len(words) or any(one not in text for one in markers):
+    added = [word for word in words if word not in held]
+    if (
+        len(added) > (1 - MIN_TRACED) * len(words)
+        or any(map(str.isdigit, added))
+        or any(m not in text for m in markers)
+    ):
         raise Rejected("untraceable")
     if not _in_order(names, WORD.findall(text.replace("\\n", " ").replace("\\t", " "))):
         raise Rejected("untraceable" if set(names) - held else "out_of_order")

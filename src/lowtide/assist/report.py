@@ -28,5 +28,6 @@ def add_calls(components: dict[str, Any]) -> None:
     for figures in (components[name] for name in ASSISTED if name in components):
         suppressed = {reason: count for reason, count in figures["declines"].items() if reason != REJECTED}
         figures["calls"] = {"made": 0, "avoided": 0, "suppressed": suppressed} | figures.get("calls", {})
+        figures["calls"]["mean_ms"] = figures["calls"].get("total_ms", 0.0) / max(1, figures["calls"]["made"])
         spent, net = figures.setdefault("spent_usd", 0.0), figures["net_usd"]
         figures["gross_usd"] = None if net is None else net + spent

@@ -15,7 +15,7 @@ def run(answer: str, lines: list[str], names: list[str]) -> str:
     """What the function `keep` in a model's `answer` makes of `lines`. Raises `Rejected`."""
     import pydantic_monty as monty  # only a call that has been paid for needs it
 
-    code = next((block for block in FENCE.split(answer) if "def keep(" in block), None)
+    code = next((block for block in FENCE.split(answer) if "\ndef keep(" in f"\n{block}"), None)
     if code is None:
         raise Rejected("no_filter")
     limits = monty.ResourceLimits(max_feed_duration_secs=SECONDS, max_memory=MEMORY)
