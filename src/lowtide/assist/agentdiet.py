@@ -63,13 +63,14 @@ def _shorten(desk: Desk, situation: Situation, item: Item) -> Sweep:
         for other in thread.items.values()
         if other.output and other.turn >= item.turn - 1
     ]
-    question = "\n".join(
-        [samples.goal(thread), samples.quote("steps", "\n".join(around)), samples.quote("output", text)]
-    )
+    context = f"{samples.goal(thread)}\nNames to keep: {' '.join(names)}"
+    question = "\n".join([context, samples.quote("steps", "\n".join(around)), samples.quote("output", text)])
     prompt, examine = Prompt(PREAMBLE, question), partial(_examine, text, names, mark)
     owner, output = desk.owner(situation), endpoint.tokens(text) // 3
     job = partial(jobs.standalone, AGENTDIET, "step", owner, settings, endpoint, prompt, output, examine)
-    result = desk.result(situation, AGENTDIET, derive(AGENTDIET, endpoint.model.name, PREAMBLE, question), job)
+    # Not by the question: the steps around it may be shortened between the two attempts at a request.
+    key = derive(AGENTDIET, endpoint.model.name, PREAMBLE, thread.steps[item.position].key, text)
+    result = desk.result(situation, AGENTDIET, key, job)
     shown = samples.with_printed(item.shown, payload, checks.shortened(text, result, names, True, mark))
     if len(shown) >= item.chars:
         raise Rejected("not_smaller")
