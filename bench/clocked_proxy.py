@@ -12,11 +12,11 @@ from aiohttp import web
 from lowtide.cli.options import run_loop
 from lowtide.config import home, load
 from lowtide.dialects.base import Wire
+from lowtide.gateway.upstream import Upstream
 from lowtide.gateway.virtual import VirtualClock
 from lowtide.proxy.app import create_app, listening
 from lowtide.proxy.process import tune
 from lowtide.proxy.state import GATEWAY
-from lowtide.proxy.upstream import Upstream
 from lowtide.store import open_store
 
 clock = VirtualClock()

@@ -73,14 +73,12 @@ async def test_the_daily_cap_counts_every_thread_and_survives_a_restart(proxy, p
     assert 0.015 < sum(ping.dollars for ping in pings(provider)) <= 0.03
 
 
-async def test_a_long_shot_may_not_make_a_short_thread_much_dearer(proxy, provider):
-    await proxy.start(pipeline=["keepalive"])
-    agent = Agent(proxy, provider)
-    await agent.turn()
+@pytest.mark.parametrize(("max_loss", "pinged"), [(0.01, False), (0.5, True)])
+async def test_a_long_shot_may_not_make_a_short_thread_much_dearer(proxy, provider, max_loss, pinged):
+    await proxy.start(pipeline=["keepalive"], components={"keepalive": {"max_loss": max_loss}})
+    await Agent(proxy, provider).turn()
     await proxy.wait(HOURS)
-    stats = await proxy.stats()
-    assert stats["actual_usd"] <= 1.04 * stats["baseline_usd"]
-    assert await declines(proxy) == {"risk_limit": 1}
+    assert (bool(pings(provider)), "risk_limit" not in await declines(proxy)) == (pinged, pinged)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import yaml
 from aiohttp import web
 from support import BOUND, UNBOUND, Agent, expand, report, secret
 
-from lowtide.cli.report import dollars
 from lowtide.config import load
+from lowtide.ledger.money import dollars
 from lowtide.proxy.app import listening
 from lowtide.simulator import Say
 

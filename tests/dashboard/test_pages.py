@@ -7,9 +7,9 @@ import pytest
 from aiohttp import web
 from support import EPOCH, Agent
 
-from lowtide.cli.report import dollars
 from lowtide.core.ports import LOCAL, Batch, Line, Original, Row
 from lowtide.dashboard import charts, pages, queries
+from lowtide.ledger.money import dollars
 from lowtide.proxy.state import ADMIN, TENANT
 from lowtide.store.sql import DAY
 

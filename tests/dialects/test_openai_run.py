@@ -8,7 +8,7 @@ import sys
 import pytest
 from clients.harness import LOWTIDE
 
-from lowtide.cli.agents import AGENTS
+from lowtide.agents import AGENTS
 from lowtide.errors import UserError
 from lowtide.simulator import Provider
 

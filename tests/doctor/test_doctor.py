@@ -12,7 +12,7 @@ from lowtide.cli.main import app
 from lowtide.config.files import validate
 from lowtide.core.markers import EXPAND_TOOL, MARKER
 from lowtide.doctor.live import CLEARING, EXPAND, PING, PINNED, REQUESTS, THINKING, Live
-from lowtide.proxy.upstream import Upstream
+from lowtide.gateway.upstream import Upstream
 from lowtide.simulator import Canned, Provider, Say, Use
 
 ALL_WELL = dict.fromkeys((THINKING, CLEARING, PINNED, EXPAND, PING), "ok")

@@ -13,7 +13,7 @@ from aiohttp import web
 from support import KEY
 
 from lowtide.errors import UserError
-from lowtide.proxy.upstream import CA_VARIABLES
+from lowtide.gateway.upstream import CA_VARIABLES
 
 
 async def pipe(reader, writer, seen):

@@ -16,7 +16,7 @@ from lowtide.dialects.base import Usage
 from lowtide.errors import StoreDown
 from lowtide.gateway.background import Background
 from lowtide.gateway.ports import Clock, Send, Unreachable
-from lowtide.proxy.upstream import Upstream
+from lowtide.gateway.upstream import Upstream
 
 MAX_REPLY = 2**21
 

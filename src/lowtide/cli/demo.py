@@ -47,6 +47,7 @@ def _compare(store: "SqlStore") -> None:
 
     from lowtide.core.ports import LOCAL
     from lowtide.demo import play, story
+    from lowtide.ledger.money import dollars
     from lowtide.ledger.stats import summarize
 
     console = Console(markup=False, highlight=False, emoji=False)
@@ -58,14 +59,14 @@ def _compare(store: "SqlStore") -> None:
     )
     direct, through = run_loop(play.play(None)), run_loop(play.play(store))
     bills = report.table("the provider's bill", "direct", "through lowtide")
-    for part, dollars in direct.parts.items():
-        bills.add_row(part, report.dollars(dollars), report.dollars(through.parts[part]))
-    bills.add_row("total", report.dollars(direct.dollars), report.dollars(through.dollars), style="bold")
+    for part, amount in direct.parts.items():
+        bills.add_row(part, dollars(amount), dollars(through.parts[part]))
+    bills.add_row("total", dollars(direct.dollars), dollars(through.dollars), style="bold")
     bills.add_row("requests, with pings and expands", str(direct.requests), str(through.requests))
     bills.add_row("reasoning blocks lost", str(direct.reasoning_lost), str(through.reasoning_lost))
     saved, stats = direct.dollars - through.dollars, summarize(store.sums(LOCAL))
     console.print(bills)
-    console.print(f"\nSaved {report.dollars(saved)} ({saved / direct.dollars:.0%}).", style="bold", end=" ")
-    console.print(f"lowtide's own ledger makes it {report.dollars(stats['net_saved_usd'])}, by:\n")
+    console.print(f"\nSaved {dollars(saved)} ({saved / direct.dollars:.0%}).", style="bold", end=" ")
+    console.print(f"lowtide's own ledger makes it {dollars(stats['net_saved_usd'])}, by:\n")
     console.print(report.components(stats))
     console.print("\nA long day with breaks suits lowtide. `lowtide audit` replays your own logs.")

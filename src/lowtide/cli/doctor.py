@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lowtide.cli.agents import AGENTS, ANY_COMMAND
+from lowtide.agents import AGENTS, ANY_COMMAND
 from lowtide.cli.options import AnthropicUpstream, AsJson, ConfigFile, OpenAIUpstream, run_loop
-from lowtide.cli.report import dollars
 from lowtide.errors import UserError
+from lowtide.ledger.money import dollars
 
 if TYPE_CHECKING:
     from lowtide.config import Config
@@ -83,7 +83,7 @@ async def _check_setup(report: _Report, file: Path | None, flags: dict[str, str 
 
     from lowtide.config import home, load
     from lowtide.doctor import Finding, local
-    from lowtide.proxy.upstream import Upstream
+    from lowtide.gateway.upstream import Upstream
 
     agents = asyncio.gather(*(asyncio.to_thread(local.agent, *entry) for entry in AGENTS.items()))
     try:
@@ -120,7 +120,7 @@ def _consent(checks: "Live", wait: bool, yes: bool) -> None:
 async def _check_live(report: _Report, config: "Config", checks: "Live", wait: bool) -> None:
     import asyncio
 
-    from lowtide.proxy.upstream import Upstream
+    from lowtide.gateway.upstream import Upstream
 
     try:
         async with Upstream(config) as upstream:

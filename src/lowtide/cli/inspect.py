@@ -10,6 +10,7 @@ import typer
 from lowtide.cli import report
 from lowtide.cli.options import AsJson, ConfigFile, Preset
 from lowtide.cli.serve import Store
+from lowtide.ledger.money import dollars
 
 if TYPE_CHECKING:
     from lowtide.store import SqlStore
@@ -50,7 +51,7 @@ def stats(
     elif threads:
         rows = report.table("thread", "session", "model", "requests", "direct", "spent")
         for t in summary["threads"]:
-            bills = map(report.dollars, (t["baseline_usd"], t["actual_usd"]))
+            bills = map(dollars, (t["baseline_usd"], t["actual_usd"]))
             rows.add_row(t["thread"], t["session"][:12], t["model"], str(t["requests"]), *bills)
         console.print(rows)
     else:

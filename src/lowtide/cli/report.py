@@ -2,17 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
+from lowtide.ledger.money import CENT, dollars
+
 if TYPE_CHECKING:
     from rich.table import Table
 
 Json = dict[str, Any]
-CENT = 0.01
-
-
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return "unknown"
-    return f"{'-' * (amount < 0)}${abs(amount):,.{4 if 0 < abs(amount) < 10 * CENT else 2}f}"
 
 
 def headline(stats: Json) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lowtide.cli.agents import AGENTS, ANY_COMMAND, Wiring
+from lowtide.agents import AGENTS, ANY_COMMAND, Wiring
 from lowtide.cli.options import AnthropicUpstream, ConfigFile, Mode, OpenAIUpstream, Preset, run_loop
 from lowtide.errors import UserError
 

@@ -8,12 +8,12 @@ from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from lowtide.cli.report import dollars
 from lowtide.config import files
 from lowtide.dashboard import charts, conversation, form, queries, saving, words
 from lowtide.dashboard.routes import Answer, Visit
 from lowtide.errors import UserError
 from lowtide.ledger.books import LATENCY_BOUNDS_MS
+from lowtide.ledger.money import dollars
 from lowtide.ledger.stats import Json, summarize
 from lowtide.store.sql import DAY
 

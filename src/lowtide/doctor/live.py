@@ -26,8 +26,8 @@ from lowtide.doctor.script import Json, Script
 from lowtide.economics import models
 from lowtide.gateway.gateway import Gateway
 from lowtide.gateway.ports import Response, Unreachable, WallClock
+from lowtide.gateway.upstream import Upstream
 from lowtide.ledger.books import HIT
-from lowtide.proxy.upstream import Upstream
 from lowtide.store import open_store
 
 PING, CLEARING, PINNED, THINKING, EXPAND = "keep-alive ping", "clearing", "pinned tools", "thinking", "expand round"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from yarl import URL
 
-from lowtide.cli.agents import Agent
+from lowtide.agents import Agent
 from lowtide.config import Config
 from lowtide.config.files import locate
 from lowtide.core.engine import Engine
@@ -19,8 +19,7 @@ from lowtide.dialects.base import Wire
 from lowtide.doctor import Finding
 from lowtide.errors import StoreDown, UserError
 from lowtide.gateway.ports import Unreachable
-from lowtide.proxy.guard import is_loopback
-from lowtide.proxy.upstream import Upstream
+from lowtide.gateway.upstream import Upstream, is_loopback
 from lowtide.store import SqlStore, open_store
 
 WAIT_SECONDS = 10

@@ -18,10 +18,10 @@ from lowtide.dialects.routes import ERRORS
 from lowtide.errors import StoreDown, UserError
 from lowtide.gateway.gateway import Gateway
 from lowtide.gateway.ports import Clock, WallClock
+from lowtide.gateway.upstream import Upstream, is_loopback
 from lowtide.proxy import access, compact, guard, load, own, process
 from lowtide.proxy.forward import forward, locate, refuse
 from lowtide.proxy.state import ADMIN, CONFIG_FILE, EXPOSED, GATEWAY, UPSTREAM
-from lowtide.proxy.upstream import Upstream
 from lowtide.store import SqlStore
 
 DRAIN_SECONDS = 60
@@ -93,7 +93,7 @@ def create_app(
 
 def expose(app: web.Application, host: str) -> None:
     """Beyond loopback every caller needs a token. Raises `UserError` if nobody could have one."""
-    if not guard.is_loopback(host):
+    if not is_loopback(host):
         if not app[GATEWAY].store.tokens.all():
             raise UserError(f"{host} is not a loopback address, so callers need tokens: `lowtide token create NAME`")
         app[EXPOSED] = True

@@ -1,17 +1,11 @@
 """Who may talk to the proxy. A web page must not, whether by its own origin or by rebinding a name to loopback."""
 
 from collections.abc import Container
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+from lowtide.gateway.upstream import is_loopback
 
 
 def objection(request: web.Request, allowed_hosts: Container[str] | None) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from aiohttp import web
 
 from lowtide.gateway.gateway import Gateway
-from lowtide.proxy.upstream import Upstream
+from lowtide.gateway.upstream import Upstream
 
 GATEWAY = web.AppKey("gateway", Gateway)
 UPSTREAM = web.AppKey("upstream", Upstream)

@@ -1,8 +1,9 @@
 """Transactions on either database, with its errors turned into ours."""
 
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.engine.interfaces import DBAPICursor
@@ -18,24 +19,37 @@ def cause(error: Exception) -> str:
     return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
-class _Queue:
-    """SQLite has one writer, and makes the others sleep and retry. Queueing here is quicker."""
+class _Gate:
+    """After a failure that took long, it turns callers away for a while: a turn has several calls, and each would wait.
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    With `one_by_one` it is also SQLite's queue of writers, which SQLite itself would make sleep and retry.
+    """
 
-    def __enter__(self) -> None:
-        if not self._lock.acquire(timeout=BUSY_SECONDS):
+    def __init__(self, one_by_one: bool) -> None:
+        self._lock = threading.Lock() if one_by_one else None
+        self._closed_until, self._cause = 0.0, ""
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        if (began := time.monotonic()) < self._closed_until:
+            raise StoreDown(self._cause)
+        if self._lock and not self._lock.acquire(timeout=BUSY_SECONDS):
             raise StoreDown("database is locked")
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
+        try:
+            yield
+        except StoreDown as problem:
+            if (now := time.monotonic()) - began > BUSY_SECONDS / 2:
+                self._closed_until, self._cause = now + BUSY_SECONDS, str(problem)
+            raise
+        finally:
+            if self._lock:
+                self._lock.release()
 
 
 class Database:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.turn_to_write: AbstractContextManager[None] = _Queue() if engine.name == "sqlite" else nullcontext()
+        self.turn_to_read, self.turn_to_write = _Gate(False), _Gate(engine.name == "sqlite")
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -49,7 +63,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        with self.turn_to_write, self.reading() as connection:
+        with self.turn_to_write(), self.reading() as connection:
             yield connection
             connection.commit()
 
@@ -63,10 +77,9 @@ class Database:
             connection.commit()
         except driver.IntegrityError as error:
             raise Conflict from error
-        except driver.Error as error:
-            if connection and self.engine.dialect.is_disconnect(error, connection.dbapi_connection, None):
+        except (driver.Error, SQLAlchemyError) as error:
+            if connection:
                 connection.invalidate()
-                self.engine.dispose()  # the server has gone, and the idle connections with it
             raise StoreDown(cause(error)) from error
         finally:
             if connection:
@@ -77,5 +90,5 @@ class Database:
         if self.engine.name == "sqlite":
             with self.cursor() as cursor:
                 cursor.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-            with self.turn_to_write, self.cursor() as cursor:
+            with self.turn_to_write(), self.cursor() as cursor:
                 cursor.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()

@@ -1,11 +1,12 @@
 """Opens a database, and brings its schema up to date. Any number of processes may do so at once."""
 
 import os
+import selectors
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, inspect, make_url, select, text
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
 
 from lowtide.errors import UserError
 from lowtide.store.database import BUSY_SECONDS, cause
@@ -66,6 +67,7 @@ def open_postgres(address: str) -> Engine:
     except ImportError:
         raise UserError("a PostgreSQL store needs its driver: install lowtide[postgres]") from None
     event.listen(engine, "connect", _tune_postgres)
+    event.listen(engine, "checkout", _still_there)
     try:
         with engine.connect() as connection:
             if _revision(connection) != REVISION:
@@ -86,6 +88,14 @@ def _tune_sqlite(connection: Any, _: object) -> None:
 def _tune_postgres(connection: Any, _: object) -> None:
     connection.execute(SESSION)
     connection.commit()
+
+
+def _still_there(connection: Any, *_: object) -> None:
+    """An idle connection has nothing to read unless the server has left. A ping would cost a round trip."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection.fileno(), selectors.EVENT_READ)
+        if selector.select(0):
+            raise DisconnectionError
 
 
 def _revision(connection: Connection) -> str | None:

@@ -39,7 +39,7 @@ class SqlStore(Database):
 
     def read(self, tenant: str, keys: Sequence[bytes]) -> Nodes:
         nodes: Nodes = {}
-        with self.cursor() as cursor:
+        with self.turn_to_read(), self.cursor() as cursor:
             for at in range(0, len(keys), KEYS_AT_ONCE):
                 cursor.execute(*self._sql.get_rows(tenant, list(keys[at : at + KEYS_AT_ONCE])))
                 for key, slot, value in cursor.fetchall():
@@ -59,7 +59,7 @@ class SqlStore(Database):
             steps[sql.put_original].append({**owner, "id": id, "at": batch.now, "value": value})
         for line in batch.lines:
             steps[sql.put_line].append(_line(batch.tenant, line))
-        with self.turn_to_write, self.cursor() as cursor:
+        with self.turn_to_write(), self.cursor() as cursor:
             for statement, rows in steps.items():
                 cursor.executemany(statement, rows)
 

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
+from ipaddress import ip_address
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -15,11 +16,17 @@ from lowtide.dialects.base import Wire
 from lowtide.errors import UserError
 from lowtide.gateway import headers
 from lowtide.gateway.ports import Response, Start, Unreachable
-from lowtide.proxy.guard import is_loopback
 
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=900)
 """A reply that is not streamed may take ten minutes to begin."""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _tls(ca_file: str | None) -> ssl.SSLContext:

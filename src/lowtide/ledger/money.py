@@ -1,0 +1,9 @@
+"""Dollars, as people read them."""
+
+CENT = 0.01
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"{'-' * (amount < 0)}${abs(amount):,.{4 if 0 < abs(amount) < 10 * CENT else 2}f}"
