@@ -34,7 +34,7 @@ class Agent:
             assert len(called) < LOGS, "the first log should have been swept by now"
             return [Use("Bash", {"command": f"sh report.sh {len(called)}"})]
         if "lowtide_expand" not in called:
-            hidden = re.search(r"report\.sh 0 .*id=(\w+)", prompt.text)[1]
+            hidden = re.search(r"report\.sh 0\n.*id=(\w+)", prompt.text)[1]
             return [Say("Looking back."), Use("lowtide_expand", {"id": hidden})]
         if called[-1] == "lowtide_expand":
             return [Use("Read", {"file_path": answer})]

@@ -136,6 +136,13 @@ async def test_chat_usage_is_asked_for_and_not_shown(proxy, provider):
     assert (await proxy.stats())["actual_usd"] == pytest.approx(provider.dollars)
 
 
+async def test_a_server_that_refuses_to_count_is_asked_once(proxy, provider):
+    refusal = Canned(422, {"detail": [{"type": "extra_forbidden", "loc": ["body", "stream_options"]}]})
+    provider.intercept = lambda record: refusal if "stream_options" in record.body else None
+    await Chat(proxy, provider, UNBOUND, stream_options=None).work(3)
+    assert [record.status for record in provider.log] == [422, 200, 200, 200]
+
+
 @pytest.mark.parametrize("kind", [Responses, Chat])
 async def test_an_error_in_a_later_round_reaches_the_sdk(proxy, provider, sdk, kind):
     agent = kind(proxy, provider, UNBOUND)

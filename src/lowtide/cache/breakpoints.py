@@ -46,7 +46,7 @@ def inject(situation: Situation, config: Config, plan: Breakpoints) -> None:
         reason = "may_not_continue"
     elif standing and standing.late >= config.components.cacheinject.max_late:
         reason = "comes_too_late"
-    elif not rules.cache_seconds or situation.lessons.refuses(situation.route, "breakpoints"):
+    elif not rules.cache_seconds or situation.refuses("breakpoints"):
         reason = "no_cache"
     elif situation.model.rates(0) is None:
         reason = "no_prices"
@@ -68,7 +68,7 @@ def covers_history(situation: Situation, plan: Breakpoints) -> bool:
 def anchor(situation: Situation, plan: Breakpoints, forecast: Forecast) -> None:
     """Keeps within reach the entry that this request should read, and the one that the next sweep will."""
     thread, request = situation.thread, situation.request
-    if not covers_history(situation, plan) or situation.lessons.refuses(situation.route, "breakpoints"):
+    if not covers_history(situation, plan) or situation.refuses("breakpoints"):
         return
     standing, wanted = thread.standing, []
     swept = len(thread.sweeps) > (standing.sweeps if standing else 0)
@@ -104,7 +104,7 @@ def _against_long(situation: Situation, config: Config, plan: Breakpoints, forec
     rates, settings = situation.model.rates(forecast.tokens), config.components.cachettl
     if not rules.long_cache_seconds or set(plan.all.values()) != {rules.cache_seconds}:
         return "client_chose" if rules.long_cache_seconds in plan.all.values() else "not_offered"
-    if request.fixed_lifetime or request.subscription or situation.lessons.refuses(situation.route, "breakpoints"):
+    if request.fixed_lifetime or request.subscription or situation.refuses("breakpoints"):
         return "not_offered"
     if rates is None:
         return "no_prices"

@@ -52,7 +52,7 @@ class Arrivals:
             offer, arrival = journal.offer(node, stamp), journal.arrival(node, stamp)
             thread.standing = offer.standing if offer else thread.standing
             if arrival is None:
-                arrival = Arrival(rounds=offer.rounds if offer else None)
+                arrival = Arrival(rounds=offer.rounds if offer else journal.cut_rounds(history, nodes, position))
                 if message.role == "assistant" and not thread.turn:
                     opening = nodes.get(history.keys[position - 1], {}) if position and not situation.compacting else {}
                     began = journal.start(opening)

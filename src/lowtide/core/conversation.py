@@ -51,6 +51,11 @@ class Message(Struct, frozen=True):
     calls: tuple[Call, ...] = ()
     outputs: tuple[Output, ...] = ()
 
+    def __post_init__(self) -> None:
+        ids = [call.id for call in self.calls] + [output.call_id for output in self.outputs]
+        if not all(isinstance(text, str) for text in (*self.texts, *ids, *[call.name for call in self.calls])):
+            raise TypeError("a text, an id or a name is not a string")
+
 
 def strings(value: Any) -> str:
     """Every scalar in a JSON value, a line each: a tool input as a model reads it."""

@@ -1,7 +1,5 @@
 """Makes the request that leaves, once everything about it is decided."""
 
-from msgspec.structs import replace
-
 from lowtide.cache import breakpoints, split
 from lowtide.config import Config
 from lowtide.core import expand, expand_tool, outgoing
@@ -15,12 +13,8 @@ from lowtide.sweep import steer, sweeper
 
 
 def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints, replaces: str, config: Config) -> Turn:
-    thread, request, dialect, standing = (
-        situation.thread,
-        situation.request,
-        inbound.dialect,
-        situation.thread.standing,
-    )
+    thread, request, dialect = situation.thread, situation.request, inbound.dialect
+    standing, hands_off = thread.standing, thread.terms.observe or inbound.bypass or inbound.compacting
     entries = outgoing.entries(thread, situation.history)
     for position in situation.marks.keys() - thread.folded if plan.long else ():
         entries[position] = dialect.retime(entries[position], plan.all[position])
@@ -38,14 +32,13 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
         unmark_head=plan.unmark_head,
         lifetime=situation.model.rules.long_cache_seconds * plan.long,
         continues=thread.steps[0].arrival.continues,
+        ask_usage=request.uncounted and not (hands_off or situation.refuses("usage")),
         split=split.offset(request.system, thread.terms.split),
     )
     edited = thread.edits or thread.rounds or thread.steps[0].arrival.owed
     touched = edited or plan.added or dressing != Dressing(calls=dressing.calls)
     sent = [entry for entry in entries if entry] if thread.folded else entries
     wire = dialect.render(request, sent, dressing) if touched and not thread.terms.observe else None
-    if wire is None and (thread.terms.observe or inbound.bypass or inbound.compacting):
-        request = replace(request, body=inbound.body, hide_usage=False)  # not even usage is asked for
     since = thread.sweeps[standing.sweeps :] if standing else []
     sweeps = sweeper.possible(situation, config)
     return Turn(

@@ -142,6 +142,7 @@ class Engine:
             marks={at: stamp.marks[-1] for at, stamp in enumerate(history.stamps) if stamp.marks},
             aside=_is_aside(history),
             compacting=inbound.compacting,
+            refused=refused,
         )
         for name in self._active - situation.active:
             situation.meter.decline(name, passive)
@@ -151,8 +152,7 @@ class Engine:
         replaces = self._arrivals.catch_up(situation, resumed.nodes, batch)
 
         plan = breakpoints.of_client(situation)
-        if refused != "breakpoints":
-            breakpoints.inject(situation, self.config, plan)
+        breakpoints.inject(situation, self.config, plan)
         fault = "refused" if refused == "clearing" else thread.standing and thread.standing.steering_fault
         if thread.clearing and fault:
             _sweep(situation, batch, steer.release(thread))
@@ -164,9 +164,8 @@ class Engine:
         for sweep in situation.advice.conclude(situation, is_new) if situation.advice else ():
             _sweep(situation, batch, sweep)
         expected = situation.forecast()
-        if refused != "breakpoints":
-            breakpoints.anchor(situation, plan, expected)
-            breakpoints.lengthen(situation, self.config, plan, expected)
+        breakpoints.anchor(situation, plan, expected)
+        breakpoints.lengthen(situation, self.config, plan, expected)
         turn = departure.build(inbound, situation, plan, replaces, self.config)
 
         if batch.originals:

@@ -1,5 +1,8 @@
 """One turn's traffic with the provider: the rounds that answer expand calls, and the books at its end."""
 
+import logging
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from lowtide.cache.keepalive import Idle
@@ -7,14 +10,18 @@ from lowtide.core import expand, journal, links
 from lowtide.core.arrivals import named
 from lowtide.core.engine import Engine
 from lowtide.core.journal import encode
+from lowtide.core.markers import original_id
 from lowtide.core.ports import Line, Row
 from lowtide.core.records import Offer, Rounds, Standing, Terms
 from lowtide.core.turn import Turn
 from lowtide.dialects.base import Answer, Refusal, Reply, Splicer, Usage
+from lowtide.dialects.wire import Unreadable, readable
 from lowtide.economics import lessons
 from lowtide.ledger import books, observed
 
 GAVE_UP = "[lowtide: the model kept asking for hidden text, so this turn was ended.]"
+
+log = logging.getLogger(__name__)
 
 
 class Exchange:
@@ -34,9 +41,8 @@ class Exchange:
 
     def begin_round(self, streamed: bool) -> Splicer:
         expands = self.turn.dressing.expand and not self.turn.terms.observe
-        self.splicer = self.splicer or self.turn.inbound.dialect.splicer(
-            streamed, expands, self.turn.request.hide_usage
-        )
+        dialect = self.turn.inbound.dialect
+        self.splicer = self.splicer or dialect.splicer(streamed, expands, self.turn.dressing.ask_usage)
         self._unread = True
         return self.splicer
 
@@ -53,13 +59,23 @@ class Exchange:
             "too_long": turn.dressing.expand,
             "clearing": turn.dressing.clearing,
             "breakpoints": plan.added or plan.long,
+            "usage": turn.dressing.ask_usage,
         }
         return refusal if possible.get(refusal) else None
 
     def end_round(self) -> bytes:
         """Returns what the client is owed. If the model asked only for hidden text, `wire` is the next request."""
         assert self.splicer
-        reply, self._unread = self.splicer.end_round(), False
+        self._unread = False
+        try:
+            return self._follow(self.splicer.end_round())
+        except Exception as error:  # the client is to judge a reply that lowtide cannot follow
+            log.warning("a reply passed through unread: %s", type(error).__name__)
+            self.abort("unreadable_reply")
+            return self.splicer.unspliced()
+
+    def _follow(self, reply: Reply) -> bytes:
+        assert self.splicer
         limit = self._engine.config.expand.max_rounds
         if not reply.expands:
             self._rounds.append(books.Round(reply))
@@ -108,17 +124,14 @@ class Exchange:
         if not reply.complete:
             self.abort("upstream_cut")
             return self.splicer.finish()
-        self.done, turn = True, self.turn
+        turn = self.turn
         seen = turn.inbound.dialect.read(self.splicer.seen())
         key = journal.extend(turn.key, seen.stamp.digest)
-        rounds = None
-        if self._hidden or pending:
-            blame = next(round.blame for round in self._rounds if round.blame)
-            rounds = Rounds((*self._hidden, entry), pending, blame)
+        rounds = Rounds((*self._hidden, entry), pending, self._blame()) if self._hidden or pending else None
         first = observed.shadow(turn, reply) if turn.terms.observe else self._rounds[0].reply
         standing = books.standing_after(turn, first, [call.name for call in seen.calls])
         standing = replace(standing, steering_fault="refused") if self._refused == "clearing" else standing
-        if self._refused == "breakpoints":  # it went through without them
+        if self._refused in ("breakpoints", "usage"):  # it went through without them
             turn.meter.counts[lessons.refused(turn.route, self._refused)] = 1
         terms = named(turn.terms, key)
         line = self._line(terms, standing)
@@ -130,6 +143,7 @@ class Exchange:
             if (shown := self._rounds[0].reply.id) != reply.id:
                 alias = encode(replace(offer, stored_as=reply.id))
                 quotes.append(Row(journal.link_key(shown.encode()), "held", alias, "replace"))
+        self.done = True
         self._engine.record(turn.inbound.tenant, terms, line, [row, *quotes], None if turn.aside else key)
         if standing.wait:
             self.idle = Idle(turn, self.wire, row, offer, finished=turn.request.subagent and not reply.has_client_calls)
@@ -140,15 +154,22 @@ class Exchange:
         if self.done:
             return
         self.done, turn = True, self.turn
-        if self.splicer and self._unread:
-            self._rounds.append(books.Round(self.splicer.end_round()))
-        if self._rounds and not (cut := self._rounds[-1].reply).complete and cut.entry:
-            said = round(turn.inbound.dialect.read(cut.entry).chars / turn.forecast.ratio)  # the count never came
-            billed = replace(cut.billed, output=max(said, cut.billed.output))
-            self._rounds[-1] = books.Round(replace(cut, billed=billed))
+        with suppress(Unreadable), readable("a reply"):
+            if self.splicer and self._unread:
+                self._rounds.append(books.Round(self.splicer.end_round()))
+            if self._rounds and not (cut := self._rounds[-1].reply).complete and cut.entry:
+                said = round(turn.inbound.dialect.read(cut.entry).chars / turn.forecast.ratio)  # the count never came
+                billed = replace(cut.billed, output=max(said, cut.billed.output))
+                self._rounds[-1] = books.Round(replace(cut, billed=billed))
         turn.meter.counts[f"errors/{why}"] = 1
-        terms = named(turn.terms, turn.key)
-        self._engine.record(turn.inbound.tenant, terms, self._line(terms, None))
+        terms, rows = named(turn.terms, turn.key), []
+        if self._hidden:
+            begun = encode(Rounds((*self._hidden, self._rounds[-1].reply.entry), blame=self._blame()))
+            rows.append(Row(turn.key, f"cut:{original_id(begun)}", begun, "replace"))
+        self._engine.record(turn.inbound.tenant, terms, self._line(terms, None), rows)
+
+    def _blame(self) -> str:
+        return next(round.blame for round in self._rounds if round.blame)
 
     def _line(self, terms: Terms, after: Standing | None) -> Line:
         turn = self.turn

@@ -16,7 +16,7 @@ from xxhash import xxh3_128_digest
 
 from lowtide.core.conversation import Message, Stamp
 from lowtide.core.ports import Batch, Nodes, Store
-from lowtide.core.records import Arrival, Offer, Sweep, Terms
+from lowtide.core.records import Arrival, Offer, Rounds, Sweep, Terms
 from lowtide.core.thread import Step, Thread
 from lowtide.dialects.base import Dialect, Request
 from lowtide.dialects.wire import Unreadable
@@ -33,6 +33,7 @@ UNSAVED_BATCHES = 20_000
 encode = msgspec.json.Encoder().encode
 _arrival = msgspec.json.Decoder(Arrival).decode
 _offer = msgspec.json.Decoder(Offer).decode
+_rounds = msgspec.json.Decoder(Rounds).decode
 _sweep = msgspec.json.Decoder(Sweep).decode
 _terms = msgspec.json.Decoder(Terms).decode
 
@@ -86,6 +87,15 @@ def offer(node: dict[str, bytes], stamp: Stamp) -> Offer | None:
     if value is None and not stamp.reasoning:
         value = next((value for slot, value in sorted(node.items()) if slot.startswith("offer:")), None)
     return _offer(value) if value else None
+
+
+def cut_rounds(history: History, nodes: Nodes, position: int) -> Rounds | None:
+    """The hidden rounds behind a reply that the client kept only part of."""
+    asked = nodes.get(history.keys[position - 1], {}) if position and history.stamps[position].reasoning else {}
+    for cut in (_rounds(value) for slot, value in asked.items() if slot.startswith("cut:")):
+        if entries := history.dialect.rejoin(cut.entries, history.request.entries[position]):
+            return replace(cut, entries=entries)
+    return None
 
 
 def start(node: dict[str, bytes]) -> Terms | None:
@@ -267,6 +277,11 @@ class Journal:
                 raise
             rows = [replace(row, on_conflict=otherwise) if row.on_conflict == "fail" else row for row in batch.rows]
             self._unsaved.append(replace(batch, rows=rows))
+
+    @property
+    def behind(self) -> bool:
+        """Some rows still await the store, and no other replica can know of them."""
+        return bool(self._unsaved)
 
     def flush(self) -> None:
         if self._unsaved and self._flushing.acquire(blocking=False):

@@ -5,6 +5,7 @@ A node is the set of rows under one message's chain key. Its slots:
 - `arrival:<reasoning>`: what was decided when the message first came. First writer wins.
 - `sweep:<n>`: a sweep made while the message was the newest. First writer wins.
 - `offer:<reasoning>`: what a reply leaves for the request that will echo it. The arrival copies what must last.
+- `cut:<hash>`: the hidden rounds of a reply to this message that was broken off. A client may keep part of it.
 - `start`: the terms on which a first request went out, in case its reply is cut short.
 - `system`: under the hash of a tool list, where the last system prompt sent with it could be split.
 - `held`: under the hash of a reply's id, its offer, for a request that continues it on the provider's side.

@@ -7,7 +7,7 @@ from lowtide.core.journal import History
 from lowtide.core.markers import Markers
 from lowtide.core.meter import Meter
 from lowtide.core.thread import Thread
-from lowtide.dialects.base import Request
+from lowtide.dialects.base import Refusal, Request
 from lowtide.economics import forecast
 from lowtide.economics.forecast import HEAD, Forecast
 from lowtide.economics.lessons import Lessons
@@ -31,6 +31,11 @@ class Situation(Struct, kw_only=True):
     """Nothing will extend this request."""
     compacting: Markers | None = None
     advice: Advice | None = None
+    refused: Refusal | None = None
+    """What the provider objected to in the last attempt at this request."""
+
+    def refuses(self, what: Refusal) -> bool:
+        return what == self.refused or self.lessons.refuses(self.route, what)
 
     @property
     def request(self) -> Request:

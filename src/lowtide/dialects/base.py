@@ -61,8 +61,8 @@ class Request(Struct, frozen=True, kw_only=True):
     aside: bool = False
     """The client says that nothing will extend it: a compaction, a title."""
     subscription: bool = False
-    hide_usage: bool = False
-    """The client has not asked for usage in its stream, and `body` does."""
+    uncounted: bool = False
+    """The client has not asked for usage in its stream."""
     refusal: bytes | None = None
     """The body of a 400 that makes this client send its whole history instead."""
 
@@ -107,6 +107,8 @@ class Dressing(Struct, frozen=True, kw_only=True):
     """The lifetime to give every breakpoint outside the entries, or 0 to leave them."""
     continues: str = ""
     """The id under which the provider holds the reply that `Request.held` names, if that is another."""
+    ask_usage: bool = False
+    """Ask for the usage of an `uncounted` request. The client is not shown it."""
     split: int = 0
     """Where to split `Request.system` into two blocks, with the breakpoint on the first; or 0."""
 
@@ -168,7 +170,7 @@ class Answer(Struct, frozen=True):
     """An `Output.blocks` to return in place of the text."""
 
 
-Refusal = Literal["too_long", "clearing", "breakpoints", "other"]
+Refusal = Literal["too_long", "clearing", "breakpoints", "usage", "other"]
 
 
 class Splicer(Protocol):
@@ -188,6 +190,9 @@ class Splicer(Protocol):
 
     def finish(self) -> bytes:
         """The end of the reply, with the last round's input tokens and the sum of the output tokens."""
+
+    def unspliced(self) -> bytes:
+        """What was held back of the last round, as it came."""
 
     def fail(self, body: bytes) -> bytes:
         """Ends a stream that has begun, with the error response `body`."""
@@ -223,6 +228,12 @@ class Dialect(Protocol):
 
     def join(self, answers: bytes, entry: Entry) -> bytes:
         """One entry of `answers` and the client's `entry`, for an expand call that came beside the client's."""
+
+    def rejoin(self, rounds: Sequence[bytes], entry: Entry) -> tuple[bytes, ...] | None:
+        """What to send for `entry`, if it is what a client kept of `rounds` and its reasoning is bound to them.
+
+        `rounds` are the replies and answers of a turn that was broken off, in order.
+        """
 
     def render(self, request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire: ...
 

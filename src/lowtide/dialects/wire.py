@@ -1,7 +1,8 @@
 """JSON and server-sent events, as every dialect needs them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -19,12 +20,22 @@ _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|\\u(d[89a-f][0-9a-f]{2}
 _MASKED = re.compile(_MASK + rb"([dD][89a-fA-F][0-9a-fA-F]{2})")
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 
+MAX_COUNT = 10**9
+
 dumps = msgspec.json.Encoder().encode
 canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class Unreadable(ValueError):
     """The bytes are not what the dialect describes."""
+
+
+@contextmanager
+def readable(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, RecursionError) as error:
+        raise Unreadable(f"not {what}: {error!r}") from error
 
 
 @cache
@@ -58,6 +69,13 @@ def field(fields: Fields, name: str, type: type[T], default: T) -> T:
     """One field, decoded. Null counts as absent."""
     value = fields.get(name)
     return default if value is None or value == Raw(b"null") else loads(value, type)
+
+
+def count(holder: Any, *path: str) -> int:
+    """A count of tokens that a provider reports, or 0 for anything else: one bad figure would spoil every total."""
+    for name in path:
+        holder = holder.get(name) if isinstance(holder, dict) else None
+    return int(holder) if isinstance(holder, int | float) and 0 <= holder < MAX_COUNT else 0
 
 
 def array(entries: Iterable[bytes | Raw]) -> Raw:

@@ -86,7 +86,7 @@ class Lessons:
         kind = _names(wait)[0]
         seen = [self._counts[returned(kind, bound)[0]] for bound in GAPS[1:]]
         *prior, never = PRIORS[kind]
-        unanswered = max(0, self._counts[waited(kind)[0]] - sum(seen))
+        unanswered = max(0, self._counts[waited(kind)[0]] - sum(seen) - 1)  # one is the wait in question
         return Gaps([a + b for a, b in zip(prior, seen, strict=True)], never + unanswered)
 
     def is_final(self, wait: str) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -33,6 +33,9 @@ ROLL_UP_EVERY = 200
 SPARE_SECONDS = 0.001
 """By then a request is on its way, and the provider is the one at work."""
 CLOSE_SECONDS = 5
+CATCH_UP_SECONDS = 0.25
+HEAVY_BYTES = 8_000_000
+"""Deciding takes several copies of a request, so those larger than this are decided one at a time."""
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +77,7 @@ class Gateway:
         self.background = Background()
         self._timers = Timers(self.engine, clock, self.background)
         self._turns, self._assistant = 0, None
+        self._heavy, self._catching_up = asyncio.Lock(), False
         if any(name in ASSISTED for name in config.active):
             from lowtide.assist.assistant import Assistant  # the other presets need none of it
 
@@ -146,12 +150,13 @@ class Gateway:
     async def _open(self, inbound: Inbound, refused: Refusal | None = None, began: float = 0.0) -> Turn:
         began = began or time.perf_counter()
         decide = partial(self.engine.open, inbound, self.clock.now(), refused=refused)
-        try:
-            async with asyncio.timeout(self.config.deadline_seconds):
-                turn = await self.background.call(decide)
-        except TimeoutError:  # the stalled attempt may still finish, but only the first to commit counts
-            async with asyncio.timeout(4 * self.config.deadline_seconds):
-                turn = await self.background.call(decide, "deadline")
+        async with self._heavy if len(inbound.body) > HEAVY_BYTES else nullcontext():
+            try:
+                async with asyncio.timeout(self.config.deadline_seconds):
+                    turn = await self.background.call(decide)
+            except TimeoutError:  # the stalled attempt may still finish, but only the first to commit counts
+                async with asyncio.timeout(4 * self.config.deadline_seconds):
+                    turn = await self.background.call(decide, "deadline")
         books.count_latency(turn, 1000 * (time.perf_counter() - began))
         for thread in () if turn.aside else (turn.terms.thread, turn.replaces):
             self._timers.cancel((inbound.tenant, thread))
@@ -220,6 +225,17 @@ class Gateway:
             await ending
         if not exchange.done:
             await self.background.call(exchange.abort, why)
+        if self.engine.journal.behind and not self._catching_up:
+            self._catching_up = True
+            await self._catch_up()
         self._turns += 1
         if self._turns % ROLL_UP_EVERY == 0:
             await self.background.call(self._roll_up)
+
+    async def _catch_up(self) -> None:
+        """Saves what an outage has held back as soon as it is over, since the next turn may go to another replica."""
+        with suppress(StoreDown):
+            await self.background.call(self.engine.journal.flush)
+        self._catching_up = self.engine.journal.behind
+        if self._catching_up:
+            self.clock.call_at(self.clock.now() + CATCH_UP_SECONDS, lambda: self.background.spawn(self._catch_up()))

@@ -137,7 +137,7 @@ class Provider(Backend):
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         record = Record(request.path, request.query_string, request.headers, await request.read())
         self.log.append(record)
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             record.body = json.loads(record.raw)
         try:
             canned = await _settled(self.intercept(record))

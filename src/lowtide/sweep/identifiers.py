@@ -9,6 +9,8 @@ MIN_NAME, MAX_NAME = 5, 80
 LONG_NAME = 32
 MIN_LINE = 16
 """A shorter line, such as a closing brace, says nothing about where it was read."""
+MAX_TEXT = 500_000
+"""Only so much of a text is read, which bounds the time and memory that a dump takes. No residue is so long."""
 
 _WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
 _WORDS_ONLY = bytes(byte if byte in _WORD_BYTES else ord(" ") for byte in range(256))
@@ -30,7 +32,7 @@ class Shape(IntEnum):
 
 def identifiers(text: str) -> list[str]:
     """The distinct names in `text`: words with an underscore, a digit or an inner capital, then file names."""
-    if not text:
+    if not (text := text[:MAX_TEXT]):
         return []
     # JSON strings inside an output spell their line breaks, which would otherwise join the next word.
     spaced = text.replace("\\n", " ").replace("\\t", " ") if "\\" in text else text
@@ -57,4 +59,4 @@ def shape(name: str) -> Shape:
 
 def bare_lines(text: str) -> list[str]:
     """Each line of `text` as an edit would quote it, without gutter or indent. Aligned with `text.split("\\n")`."""
-    return _LINE.findall("\n" + text)
+    return _LINE.findall("\n" + text[:MAX_TEXT])

@@ -24,6 +24,7 @@ class Anthropic:
     answers = staticmethod(messages.answers)
     spoken = staticmethod(messages.spoken)
     join = staticmethod(messages.join)
+    rejoin = staticmethod(messages.rejoin)
 
     def splicer(self, streamed: bool, expand: bool, hide_usage: bool = False) -> Splicer:
         return reply.StreamSplicer(expand) if streamed else reply.WholeSplicer(expand)

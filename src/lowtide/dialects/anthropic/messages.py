@@ -8,7 +8,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_128_digest
 
 from lowtide.core.conversation import Call, Message, Output, Role, Stamp, strings
 from lowtide.dialects.base import Answer, Edit, Entry
-from lowtide.dialects.wire import Fields, Unreadable, array, canonical, dumps, field, loads, raw
+from lowtide.dialects.wire import Fields, array, canonical, dumps, field, loads, raw, readable
 
 Json = dict[str, Any]
 
@@ -37,10 +37,8 @@ def unmarked(block: Json) -> Json:
 
 
 def read(entry: Entry) -> Message:
-    try:
+    with readable("a message"):
         return _read(loads(entry, Json))
-    except (AttributeError, KeyError, TypeError, RecursionError) as error:
-        raise Unreadable(f"not a message: {error!r}") from error
 
 
 def _read(message: Json) -> Message:
@@ -183,3 +181,18 @@ def spoken(text: str) -> bytes:
 def join(answers: bytes, entry: Entry) -> bytes:
     messages, blocks = _open(entry)
     return _close(messages, _open(answers)[1] + blocks)
+
+
+def rejoin(rounds: Sequence[bytes], entry: Entry) -> tuple[bytes, ...] | None:
+    messages, kept = _open(entry)
+    places = {_signature(block): at for at, block in enumerate(kept)}
+    for round in reversed(range(2, len(rounds), 2)):
+        made = _open(rounds[round])[1]
+        for at, signature in enumerate(map(_signature, made)):
+            if signature and signature in places:
+                return *rounds[:round], _close(messages, made[:at] + retime_blocks(kept[places[signature] :], 0))
+    return None
+
+
+def _signature(block: Fields) -> str:
+    return field(block, "signature", str, "") or field(block, "data", str, "") if _kind(block) in REASONING else ""

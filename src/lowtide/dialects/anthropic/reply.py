@@ -10,18 +10,18 @@ from lowtide.core.markers import EXPAND_TOOL
 from lowtide.dialects.anthropic.messages import Json
 from lowtide.dialects.anthropic.request import error
 from lowtide.dialects.base import Reply, Usage
-from lowtide.dialects.wire import Events, Unreadable, dumps, event, loads, unmask
+from lowtide.dialects.wire import Events, Unreadable, count, dumps, event, loads, unmask
 
 
 def _usage(reported: Json) -> Usage:
-    written = reported.get("cache_creation_input_tokens") or 0
-    long = min(written, (reported.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
+    written = count(reported, "cache_creation_input_tokens")
+    long = min(written, count(reported, "cache_creation", "ephemeral_1h_input_tokens"))
     return Usage(
-        fresh=reported.get("input_tokens") or 0,
-        read=reported.get("cache_read_input_tokens") or 0,
+        fresh=count(reported, "input_tokens"),
+        read=count(reported, "cache_read_input_tokens"),
         written=written - long,
         written_long=long,
-        output=reported.get("output_tokens") or 0,
+        output=count(reported, "output_tokens"),
     )
 
 
@@ -65,7 +65,7 @@ class _Splicer:
             has_client_calls=any(block.get("type") == "tool_use" for block in visible),
             usage=_usage(first_usage) if _usage(first_usage).input else billed,
             billed=sum(compactions, billed),
-            cleared=sum(edit.get("cleared_tool_uses", 0) for edit in applied),
+            cleared=sum(count(edit, "cleared_tool_uses") for edit in applied),
             reasoning_lost=sum(t.get("type") == "thinking_dropped" for t in message.get("input_transformations") or []),
         )
 
@@ -106,6 +106,9 @@ class WholeSplicer(_Splicer):
     def say(self, text: str) -> bytes:
         self.shown.append({"type": "text", "text": text})
         return b""
+
+    def unspliced(self) -> bytes:
+        return self.body
 
     def finish(self) -> bytes:
         if not (self.spliced and self.message.get("type") == "message"):
@@ -170,7 +173,7 @@ class StreamSplicer(_Splicer):
             first, self.started = not self.started, True
             return whole if first else b""
         if kind == "message_delta":
-            usage = {name: count for name, count in (data.get("usage") or {}).items() if count is not None}
+            usage = {name: value for name, value in (data.get("usage") or {}).items() if value is not None}
             round.message |= data["delta"] | {"usage": round.message.get("usage", {}) | usage}
             round.message |= {k: data[k] for k in ("context_management", "input_transformations") if data.get(k)}
             round.last_delta = data
@@ -203,10 +206,13 @@ class StreamSplicer(_Splicer):
             + event({"type": "content_block_stop", **at})
         )
 
+    def unspliced(self) -> bytes:
+        return self.last.held + self.last.events.rest
+
     def finish(self) -> bytes:
         last = self.last
         if not (self.spliced and last.complete):
-            return last.held + last.events.rest
+            return self.unspliced()
         reason, usage = self.ending(last.message)
         delta = last.last_delta["delta"] | {"stop_reason": reason}
         return event(last.last_delta | {"delta": delta, "usage": usage}) + event({"type": "message_stop"})

@@ -19,7 +19,7 @@ from lowtide.dialects.anthropic.messages import (
     unmarked,
 )
 from lowtide.dialects.base import Clearing, Dressing, Entry, Head, Headers, Refusal, Request, Wire
-from lowtide.dialects.wire import Fields, Unreadable, array, canonical, dumps, field, loads, raw, unmask
+from lowtide.dialects.wire import Fields, array, canonical, dumps, field, loads, raw, readable, unmask
 
 CLEARING_BETA = "context-management-2025-06-27"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -67,10 +67,8 @@ def _preamble(data: bytes) -> _Preamble:
 
 
 def parse(body: bytes, headers: Headers) -> Request:
-    try:
+    with readable("a Messages request"):
         return _parse(body, headers)
-    except (AttributeError, KeyError, TypeError, RecursionError) as error:
-        raise Unreadable(f"not a Messages request: {error!r}") from error
 
 
 def _parse(body: bytes, headers: Headers) -> Request:

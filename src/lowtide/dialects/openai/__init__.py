@@ -1,8 +1,9 @@
 """OpenAI's Responses and Chat Completions APIs, and the servers that imitate them."""
 
+from collections.abc import Sequence
 from typing import Literal
 
-from lowtide.dialects.base import Splicer
+from lowtide.dialects.base import Entry, Splicer
 from lowtide.dialects.openai import chat, chat_reply, content, errors, items, responses, responses_reply
 
 
@@ -15,6 +16,9 @@ class _OpenAI:
     retime = staticmethod(content.retime)
     spoken = staticmethod(content.spoken)
     join = staticmethod(content.join)
+
+    def rejoin(self, rounds: Sequence[bytes], entry: Entry) -> None:
+        """Leaving out whole items keeps the reasoning after them."""
 
 
 class Responses(_OpenAI):

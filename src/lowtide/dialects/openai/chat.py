@@ -9,8 +9,8 @@ from lowtide.core.conversation import Call, Message, strings
 from lowtide.dialects.base import Answer, Dressing, Edit, Entry, Headers, Request, Wire
 from lowtide.dialects.openai import content
 from lowtide.dialects.openai import request as shared
-from lowtide.dialects.openai.content import ROLES, Json, Reading, as_entry, elements, readable
-from lowtide.dialects.wire import Fields, array, dumps, field, loads, raw, unmask
+from lowtide.dialects.openai.content import ROLES, Json, Reading, as_entry, elements
+from lowtide.dialects.wire import Fields, array, dumps, field, loads, raw, readable, unmask
 
 EXPAND = raw({"type": "function", "function": shared.EXPAND})
 SIGNED = ("reasoning_details", "thinking_blocks")
@@ -25,19 +25,19 @@ def parse(body: bytes, headers: Headers) -> Request:
         fields = loads(body, Fields)
         messages = loads(fields["messages"], list[Raw])
         start = shared.opening([loads(message, shared.Kind) for message in messages[:OPENING]])
-        options = field(fields, "stream_options", Json, {})
-        if hide_usage := field(fields, "stream", bool, False) and not options.get("include_usage"):
-            fields["stream_options"] = raw(options | {"include_usage": True})
-            body = unmask(dumps(fields))
+        counted = field(fields, "stream_options", Json, {}).get("include_usage")
+        uncounted = field(fields, "stream", bool, False) and not counted
         request = shared.describe(body, headers, fields, messages[:start], messages[start:])
         may_call = request.may_call and field(fields, "n", int, 1) == 1
-        return replace(request, may_call=may_call, hide_usage=hide_usage, fixed_lifetime=True)
+        return replace(request, may_call=may_call, uncounted=uncounted, fixed_lifetime=True)
 
 
 def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
     fields = {**request.fields, "messages": array([*request.preamble, *entries])}
     if dressing.expand:  # first, because clients append to the list
         fields["tools"] = array([EXPAND, *field(fields, "tools", list[Raw], [])])
+    if dressing.ask_usage:
+        fields["stream_options"] = raw(field(fields, "stream_options", Json, {}) | {"include_usage": True})
     return Wire(unmask(dumps(fields)), request.headers)
 
 

@@ -7,9 +7,9 @@ from lowtide.core.markers import EXPAND_TOOL
 from lowtide.dialects.base import Reply
 from lowtide.dialects.openai import errors
 from lowtide.dialects.openai.chat import PLAIN, SIGNED, as_call
-from lowtide.dialects.openai.content import Json, readable
+from lowtide.dialects.openai.content import Json
 from lowtide.dialects.openai.usage import Tally
-from lowtide.dialects.wire import Events, Unreadable, dumps, loads, unmask
+from lowtide.dialects.wire import Events, Unreadable, dumps, loads, readable, unmask
 
 DONE = b"[DONE]"
 BREAK = "\n\n"
@@ -130,6 +130,9 @@ class WholeSplicer(_Splicer):
         self.add({"content": text})
         return b""
 
+    def unspliced(self) -> bytes:
+        return self.body
+
     def finish(self) -> bytes:
         if not (self.spliced and self.response):
             return self.body
@@ -249,9 +252,12 @@ class StreamSplicer(_Splicer):
         self.add({"content": text})
         return chunk
 
+    def unspliced(self) -> bytes:
+        return self.last.held + self.last.events.rest
+
     def finish(self) -> bytes:
         if not self.spliced or self.reason in (None, "error"):
-            return self.last.held + self.last.events.rest
+            return self.unspliced()
         usage = None if self.hide_usage else self.tally.told()
         counted = _chunk(self.frame | {"choices": [], "usage": usage}) if usage else b""
         return self._own({}, self.reason) + counted + b"data: %s\n\n" % DONE

@@ -1,7 +1,6 @@
 """What the histories of both APIs are made of: content parts, calls and outputs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Raw
@@ -23,14 +22,6 @@ ITEM_CHARS = 16  # the framing that the provider puts around each message or cal
 MEDIA_CHARS = 4000
 UNIQUE_ID = 16
 """A shorter call id may be a mere count, which the server gives out again."""
-
-
-@contextmanager
-def readable(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (AttributeError, LookupError, TypeError, RecursionError) as error:
-        raise Unreadable(f"not {what}: {error!r}") from error
 
 
 def elements(entry: Entry) -> list[Json]:

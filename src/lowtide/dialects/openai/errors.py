@@ -18,6 +18,7 @@ _PHRASES: dict[Refusal, tuple[bytes, ...]] = {
         rb"prompt is too long",  # Anthropic, behind a gateway
     ),
     "breakpoints": (rb"prompt_cache_(breakpoint|options)",),
+    "usage": (rb"stream_options|include_usage",),
 }
 REFUSALS = {name: re.compile(b"|".join(phrases), re.IGNORECASE) for name, phrases in _PHRASES.items()}
 STATUSES = (400, 413, 422, 500)

@@ -6,6 +6,7 @@ from lowtide.core.conversation import Message, Role, strings
 from lowtide.dialects.base import Answer, Edit, Entry
 from lowtide.dialects.openai import content
 from lowtide.dialects.openai.content import ROLES, Json, Reading, as_entry, elements
+from lowtide.dialects.wire import readable
 
 CALLS = {"function_call": "arguments", "custom_tool_call": "input"}
 OUTPUTS = ("function_call_output", "custom_tool_call_output")
@@ -32,7 +33,7 @@ def _signature(item: Json) -> str:
 
 
 def read(entry: Entry) -> Message:
-    with content.readable("a Responses item"):
+    with readable("a Responses item"):
         items, reading = elements(entry), Reading()
         for item in items:
             _take(reading, item)

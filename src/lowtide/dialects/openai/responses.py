@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from lowtide.dialects.base import Dressing, Entry, Headers, Request, Wire
 from lowtide.dialects.openai import request as shared
-from lowtide.dialects.openai.content import LIFETIMES, Json, as_entry, elements, readable
+from lowtide.dialects.openai.content import LIFETIMES, Json, as_entry, elements
 from lowtide.dialects.openai.items import from_model
 from lowtide.dialects.openai.request import Kind
-from lowtide.dialects.wire import Fields, array, dumps, field, loads, raw, unmask
+from lowtide.dialects.wire import Fields, array, dumps, field, loads, raw, readable, unmask
 from lowtide.economics.models import rules_of
 
 EXPAND = {"type": "function", **shared.EXPAND, "strict": False}

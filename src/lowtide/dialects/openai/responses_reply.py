@@ -5,9 +5,9 @@ from contextlib import suppress
 from lowtide.core.markers import EXPAND_TOOL
 from lowtide.dialects.base import Reply
 from lowtide.dialects.openai import errors
-from lowtide.dialects.openai.content import Json, as_call, as_entry, readable, spoken
+from lowtide.dialects.openai.content import Json, as_call, as_entry, spoken
 from lowtide.dialects.openai.usage import Tally
-from lowtide.dialects.wire import Events, Unreadable, dumps, event, loads, unmask
+from lowtide.dialects.wire import Events, Unreadable, dumps, event, loads, readable, unmask
 
 OPENINGS = ("response.created", "response.queued", "response.in_progress")
 ENDINGS = {"response.completed": "completed", "response.incomplete": "incomplete", "response.failed": "failed"}
@@ -99,6 +99,9 @@ class WholeSplicer(_Splicer):
         self.note(text)
         return b""
 
+    def unspliced(self) -> bytes:
+        return self.body
+
     def finish(self) -> bytes:
         changed = self.response and (self.spliced or self.declares(self.response))
         return unmask(dumps(self.ending())) if changed else self.body
@@ -183,13 +186,16 @@ class StreamSplicer(_Splicer):
         ]
         return b"".join(map(self._numbered, events))
 
+    def unspliced(self) -> bytes:
+        return self.last.held + self.last.events.rest
+
     def finish(self) -> bytes:
         last = self.last
         if last.end and (self.spliced or self.declares(self.response)):
             # The SDK refuses a stream whose id changes, so the journal maps the first round's to the last one's.
             first = {"id": self.opened["id"]} if "id" in self.opened else {}
             return self._numbered(last.end | {"response": self.ending() | first})
-        return last.held + last.events.rest
+        return self.unspliced()
 
     def fail(self, body: bytes) -> bytes:
         """Both events, as the provider sends them: the SDK raises on the first, and Codex reads the second."""

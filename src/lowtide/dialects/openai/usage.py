@@ -2,6 +2,7 @@
 
 from lowtide.dialects.base import Usage
 from lowtide.dialects.openai.content import Json
+from lowtide.dialects.wire import count
 
 
 class Tally:
@@ -14,21 +15,20 @@ class Tally:
 
     def add(self, reported: Json | None) -> Usage:
         """The provider's count of input includes what was read from the cache and written to it."""
-        self._last = reported = reported or {}
-        details = reported.get(f"{self._input}_details") or {}
-        read, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
-        long = min(written, (details.get("cache_write_tokens_details") or {}).get("ttl_12h_tokens") or 0)
-        output = reported.get(self._output) or 0
+        self._last, details = reported or {}, f"{self._input}_details"
+        read, written = count(reported, details, "cached_tokens"), count(reported, details, "cache_write_tokens")
+        long = min(written, count(reported, details, "cache_write_tokens_details", "ttl_12h_tokens"))
+        output = count(reported, self._output)
         self._spoken += output
-        self._reasoned += (reported.get(f"{self._output}_details") or {}).get("reasoning_tokens") or 0
-        return Usage(max(0, (reported.get(self._input) or 0) - read - written), read, written - long, long, output)
+        self._reasoned += count(reported, f"{self._output}_details", "reasoning_tokens")
+        return Usage(max(0, count(reported, self._input) - read - written), read, written - long, long, output)
 
     def told(self) -> Json | None:
         """What the client is told: the last round's input, and the output of all."""
         if not self._last:
             return None
         told: Json = self._last | {self._output: self._spoken}
-        told["total_tokens"] = (told.get(self._input) or 0) + self._spoken
+        told["total_tokens"] = count(told, self._input) + self._spoken
         if self._reasoned:
             name = f"{self._output}_details"
             told[name] = (told.get(name) or {}) | {"reasoning_tokens": self._reasoned}
