@@ -20,6 +20,8 @@ from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
+from rig import output
+
 import httpx2
 import msgspec
 from aiohttp import web
@@ -30,7 +32,6 @@ NEVER_SWEEP = {"components": {"coref": {"min_batch_frac": 1.0}}}
 OLD_OUTPUT, NEW_OUTPUT, WARM_UP = 4000, 1500, 3
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 SYSTEM = "You are a careful engineer. " * 100
-WORDS = ("tide", "shore", "gull", "rope", "mast", "wave", "dune", "kelp", "pier", "salt", "wind", "reef")
 
 
 class Messages:
@@ -92,11 +93,6 @@ APIS = {api.path: api for api in (Messages(), Responses(), Chat())}
 
 def command(id):
     return {"command": f"./survey {id}"}
-
-
-def output(rng, size):
-    lines = (f"{' '.join(rng.choices(WORDS, k=9))} site_{rng.randrange(5000)}" for _ in range(size // 55))
-    return "\n".join(lines)
 
 
 def serve_upstream(listener):
