@@ -5,10 +5,12 @@ work is left. Each upstream call carries its virtual time in `x-clock`.
 """
 
 import asyncio
+import gc
 import sys
 
 from aiohttp import web
 
+from lowtide.cli.main import YOUNG_OBJECTS
 from lowtide.cli.options import run_loop
 from lowtide.config import home, load
 from lowtide.dialects.base import Wire
@@ -42,4 +44,5 @@ async def main(port, upstream):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(YOUNG_OBJECTS)
     run_loop(main(*sys.argv[1:]))

@@ -5,6 +5,7 @@ The clients and a canned Anthropic upstream that answers at once share this proc
 """
 
 import asyncio
+import compileall
 import os
 import random
 import re
@@ -22,6 +23,7 @@ from aiohttp import web
 from fixtures.servers import Served
 from support import BOUND, HEADERS, MARK, SYSTEM, TOOLS, UNBOUND
 
+import lowtide
 from lowtide.cli.options import run_loop
 from lowtide.dialects.wire import dumps, event
 
@@ -40,9 +42,9 @@ def call(id):
 async def answer(request):
     """Calls the tool that `x-call` names, after `x-deltas` pieces of text that each hold the time they were sent."""
     body, id = await request.read(), request.headers["x-call"]
-    usage = {"input_tokens": 5, "cache_read_input_tokens": len(body) // 3, "output_tokens": 20}
-    keep = KEEP.search(body, max(0, len(body) - 500))
-    edits = [{"cleared_tool_uses": int(id.rpartition("_")[2]) - int(keep[1])}] if keep else []
+    keep = KEEP.search(body, 0, 2 * len(SYSTEM))
+    cleared = int(id.rpartition("_")[2]) - int(keep[1]) if keep else 0
+    usage = {"input_tokens": 5, "cache_read_input_tokens": (len(body) - 1800 * cleared) // 3, "output_tokens": 20}
     stream = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await stream.prepare(request)
     pending = event({"type": "message_start", "message": {"id": id, "role": "assistant", "usage": usage}})
@@ -56,7 +58,10 @@ async def answer(request):
             await asyncio.sleep(DELTA_SECONDS)
         await request.app[TOGETHER].wait()
         pending = b""
-    end = {"delta": {"stop_reason": "tool_use"}, "context_management": {"applied_edits": edits}}
+    end = {
+        "delta": {"stop_reason": "tool_use"},
+        "context_management": {"applied_edits": [{"cleared_tool_uses": cleared}]},
+    }
     pending += event({"type": "content_block_start", "index": int(deltas > 0), "content_block": call(id)})
     await stream.write_eof(pending + event({"type": "message_delta", **end}) + event({"type": "message_stop"}))
     return stream
@@ -186,6 +191,7 @@ async def start(runs=11):
         done = subprocess.run(command, env=os.environ | {"LOWTIDE_HOME": home}, capture_output=True, check=True)
         return float(done.stdout) - began
 
+    compileall.compile_dir(lowtide.__path__[0], quiet=1)  # as an installation does
     with TemporaryDirectory() as home:
         first, *later = [ready(home) for _ in range(runs)]
     return f"`lowtide run` starts its agent after {median(later):.2f} s; {first:.2f} s when it creates the store"

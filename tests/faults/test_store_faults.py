@@ -42,6 +42,7 @@ async def test_a_full_disk(serve, provider):
     assert (await served.http.get("/stats")).status == 503
     resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, limits)
     await agent.work(1)
+    assert (await served.http.get("/stats")).status == 200
     await served.stop()
     await served.start()
     await comes_through(agent, provider)

@@ -27,8 +27,7 @@ class Advice:
     def shape(self, situation: Situation, output: Output, context: Context, shaped: Shaped) -> Shaped:
         if EXTRACT not in situation.active:
             return shaped
-        with situation.meter.timing(EXTRACT):
-            return extract.shape(self._desk, situation, output, context, shaped)
+        return situation.meter.timed(EXTRACT, extract.shape, self._desk, situation, output, context, shaped)
 
     def weigh(self, situation: Situation, found: list[Candidate], planner: Planner) -> tuple[list[Candidate], Planner]:
         if SWEEP not in situation.active:

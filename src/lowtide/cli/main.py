@@ -1,5 +1,6 @@
 """The `lowtide` command. Each subcommand imports what it needs when it runs: start-up time is felt."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,9 @@ import typer
 from lowtide import __version__
 from lowtide.cli import audit, compact, dashboard, demo, doctor, experiment, inspect, run, serve, token
 from lowtide.errors import StoreDown, UserError
+
+YOUNG_OBJECTS = 50_000
+"""At the default of 700, start-up and every turn pay for collections that find next to nothing."""
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
@@ -40,6 +44,7 @@ def _lowtide(
 
 
 def main() -> None:
+    gc.set_threshold(YOUNG_OBJECTS)
     with one_line_errors():
         app(prog_name="lowtide")
 

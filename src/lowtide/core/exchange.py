@@ -38,12 +38,13 @@ class Exchange:
         self._hidden: list[bytes] = []
         self._hidden_calls = 0
         self._unread = False
+        self._gathered: Reply | None = None
 
     def begin_round(self, streamed: bool) -> Splicer:
         expands = self.turn.dressing.expand and not self.turn.terms.observe
         dialect = self.turn.inbound.dialect
         self.splicer = self.splicer or dialect.splicer(streamed, expands, self.turn.dressing.ask_usage)
-        self._unread = True
+        self._unread, self._gathered = True, None
         return self.splicer
 
     def remedy(self, status: int, body: bytes) -> Refusal | None:
@@ -63,12 +64,32 @@ class Exchange:
         }
         return refusal if possible.get(refusal) else None
 
+    def end_early(self) -> bytes | None:
+        """What the client is owed, if it need not wait for `end_round`. It does not touch the store.
+
+        That is so when the journal has nothing to learn from the reply that a later request depends on.
+        """
+        assert self.splicer
+        turn = self.turn
+        if self._rounds or turn.aside or turn.request.stored or not turn.terms.thread:
+            return None
+        with suppress(Unreadable), readable("a reply"):
+            return None if self._reply().expands else self.splicer.finish()
+        return None
+
+    def _reply(self) -> Reply:
+        assert self.splicer
+        if self._gathered is None:
+            self._gathered = Reply()  # it stands if the reply cannot be read
+            self._gathered = self.splicer.end_round()
+        return self._gathered
+
     def end_round(self) -> bytes:
         """Returns what the client is owed. If the model asked only for hidden text, `wire` is the next request."""
         assert self.splicer
         self._unread = False
         try:
-            return self._follow(self.splicer.end_round())
+            return self._follow(self._reply())
         except Exception as error:  # the client is to judge a reply that lowtide cannot follow
             log.warning("a reply passed through unread: %s", type(error).__name__)
             self.abort("unreadable_reply")
@@ -119,7 +140,7 @@ class Exchange:
         self.wire = dialect.render(turn.request, [entry for entry in entries if entry], dressing)
 
     def _close(self, reply: Reply, entry: bytes, pending: bytes | None) -> bytes:
-        """Journals the reply before its end is released, so that the next request is sure to find it."""
+        """Journals the reply, hidden rounds included, and returns its end."""
         assert self.splicer
         if not reply.complete:
             self.abort("upstream_cut")
@@ -156,7 +177,7 @@ class Exchange:
         self.done, turn = True, self.turn
         with suppress(Unreadable), readable("a reply"):
             if self.splicer and self._unread:
-                self._rounds.append(books.Round(self.splicer.end_round()))
+                self._rounds.append(books.Round(self._reply()))
             if self._rounds and not (cut := self._rounds[-1].reply).complete and cut.entry:
                 said = round(turn.inbound.dialect.read(cut.entry).chars / turn.forecast.ratio)  # the count never came
                 billed = replace(cut.billed, output=max(said, cut.billed.output))

@@ -7,7 +7,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, repeat
 
 import msgspec
 from msgspec import Struct
@@ -57,6 +57,7 @@ class History(Struct):
     stamps: list[Stamp]
     keys: list[bytes]
     parsed: dict[int, Message]
+    reasonings: list[str] = []
 
     def message(self, position: int) -> Message:
         if position not in self.parsed:
@@ -124,6 +125,9 @@ def _agrees(step: Step, node: dict[str, bytes]) -> bool:
 
 def _shared(thread: Thread, history: History) -> int:
     """How many steps of `thread` begin `history`."""
+    length = len(thread.steps)
+    if history.keys[length - 1 : length] == [thread.steps[-1].key] and thread.reasonings == history.reasonings[:length]:
+        return length
     pairs = zip(thread.steps, history.keys, history.stamps, strict=False)
     for at, (step, key, stamp) in enumerate(pairs):
         if step.key != key or step.message.stamp.reasoning != stamp.reasoning:
@@ -161,7 +165,9 @@ class Journal:
     def hash(self, tenant: str, dialect: Dialect, request: Request) -> History:
         seed = xxh3_128_digest(encode((tenant, dialect.name, request.held)))
         salt = int.from_bytes(seed[:8])  # tenants share nothing, not even by a collision
-        history = History(tenant, dialect, request, [xxh3_128_digest(e, salt) for e in request.entries], [], [], {})
+        history = History(
+            tenant, dialect, request, list(map(xxh3_128_digest, request.entries, repeat(salt))), [], [], {}
+        )
         if len(self._stamps) > STAMPS:
             self._stamps, self._older_stamps = {}, self._stamps
         stamps, older = self._stamps, self._older_stamps
@@ -169,6 +175,7 @@ class Journal:
             stamps.get(hash) or stamps.setdefault(hash, older.get(hash) or history.message(position).stamp)
             for position, hash in enumerate(history.hashes)
         ]
+        history.reasonings = [stamp.reasoning for stamp in history.stamps]
         history.keys = list(accumulate([stamp.digest for stamp in history.stamps], extend, initial=seed))[1:]
         return history
 

@@ -1,9 +1,11 @@
 """Collects what each component did, declined and took, for one line of the ledger."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 
 class Meter:
@@ -17,13 +19,12 @@ class Meter:
             self.counts[f"components/{component}/{figure}"] += amount
 
     def decline(self, component: str, reason: str) -> None:
-        self.add(component, f"declines/{reason}")
+        self.counts[f"components/{component}/declines/{reason}"] += 1
 
-    @contextmanager
-    def timing(self, component: str) -> Iterator[None]:
+    def timed(self, component: str, work: Callable[[*Args], T], *args: *Args) -> T:
         began = self.timer()
         try:
-            yield
+            return work(*args)
         finally:
-            self.add(component, "latency/total_ms", 1000 * (self.timer() - began))
-            self.add(component, "latency/runs")
+            self.counts[f"components/{component}/latency/total_ms"] += 1000 * (self.timer() - began)
+            self.counts[f"components/{component}/latency/runs"] += 1

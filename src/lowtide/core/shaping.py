@@ -20,8 +20,7 @@ class _Timed:
         self.name, self.lossless, self._reducer, self._meter = reducer.name, reducer.lossless, reducer, meter
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
-        with self._meter.timing(self.name):
-            return self._reducer.reduce(draft, context)
+        return self._meter.timed(self.name, self._reducer.reduce, draft, context)
 
 
 def arrive(

@@ -60,6 +60,8 @@ class Thread:
     def __init__(self, dialect: Dialect, evidence: coref.Settings, steps: Iterable[Step] = ()) -> None:
         self.dialect = dialect
         self.steps: list[Step] = []
+        self.reasonings: list[str] = []
+        """Of each step's stamp."""
         self.terms = Terms()
         self.standing: Standing | None = None
         self.turn = 0
@@ -117,6 +119,7 @@ class Thread:
     def add(self, step: Step) -> None:
         position, message, arrival = len(self.steps), step.message, step.arrival
         self.steps.append(replace(step, sweeps=()))
+        self.reasonings.append(message.stamp.reasoning)
         self.sizes.append(message.chars)
         self.weight += message.chars
         if arrival.terms:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, defstruct
+from msgspec.structs import astuple
 
 T = TypeVar("T")
 Fields = dict[str, Raw]
@@ -18,9 +19,11 @@ Fields = dict[str, Raw]
 _MASK = "\ufdd0\ufdd1".encode()
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|\\u(d[89a-f][0-9a-f]{2})", re.IGNORECASE)
 _MASKED = re.compile(_MASK + rb"([dD][89a-fA-F][0-9a-fA-F]{2})")
-_EVENT_END = re.compile(rb"\r?\n\r?\n")
+_EVENT_END = re.compile(rb"\n\r?\n")
+_DATA = re.compile(rb"^data: *(.*)", re.MULTILINE)
 
 MAX_COUNT = 10**9
+MAX_FIELDS = 64
 
 dumps = msgspec.json.Encoder().encode
 canonical = msgspec.json.Encoder(order="sorted").encode
@@ -55,6 +58,35 @@ def loads(data: bytes | Raw, type: type[T]) -> T:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Unreadable(str(error)) from error
     return value
+
+
+class Splitter:
+    """Splits a request into its history's elements and its other fields.
+
+    Only a decoder that names every field can do both in one pass, so it learns the names that clients use.
+    """
+
+    def __init__(self, history: str) -> None:
+        self._history = history
+        self._learn(())
+
+    def _learn(self, names: tuple[str, ...]) -> None:
+        fields: list[Any] = [("history", list[Raw]), *((f"field_{at}", Raw, Raw()) for at in range(len(names)))]
+        rename = dict(zip([field[0] for field in fields], (self._history, *names), strict=True))
+        self._known = names, msgspec.json.Decoder(defstruct("Body", fields, rename=rename, forbid_unknown_fields=True))
+
+    def __call__(self, body: bytes) -> tuple[Fields, list[Raw]]:
+        """A history that is no list stays among the fields."""
+        names, decoder = self._known
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            history, *values = astuple(decoder.decode(body))
+            return {name: value for name, value in zip(names, values, strict=True) if len(value)}, history
+        fields = loads(body, Fields)
+        new = [name for name in fields if name not in (*names, self._history) and name.isidentifier()]
+        if new and len(new) <= MAX_FIELDS:
+            self._learn((*names, *new)[-MAX_FIELDS:])
+        is_list = memoryview(fields[self._history])[0] == ord("[")
+        return fields, loads(fields.pop(self._history), list[Raw]) if is_list else []
 
 
 def unmask(data: bytes) -> bytes:
@@ -100,7 +132,7 @@ class Events:
         found, start = [], 0
         for end in _EVENT_END.finditer(self.rest, searched):
             whole = bytes(self.rest[start : end.end()])
-            found.append((whole, b"\n".join(x[5:].strip() for x in whole.splitlines() if x.startswith(b"data:"))))
+            found.append((whole, b"\n".join(_DATA.findall(whole)).strip()))
             start = end.end()
         del self.rest[:start]
         return found

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -30,8 +30,8 @@ Parts = AsyncGenerator[Start | bytes, None]
 """A response: one `Start`, then its body. Closing it early cancels the upstream call."""
 
 ROLL_UP_EVERY = 200
-SPARE_SECONDS = 0.001
-"""By then a request is on its way, and the provider is the one at work."""
+SPARE_SECONDS = 0.1
+"""By then the provider is the one at work. After a quicker reply, spare time comes at the turn's end."""
 CLOSE_SECONDS = 5
 CATCH_UP_SECONDS = 0.25
 HEAVY_BYTES = 8_000_000
@@ -78,6 +78,8 @@ class Gateway:
         self._timers = Timers(self.engine, clock, self.background)
         self._turns, self._assistant = 0, None
         self._heavy, self._catching_up = asyncio.Lock(), False
+        self._bookings: dict[asyncio.Future[bytes], str] = {}
+        """Replies that have ended and are still being booked, with their tenants."""
         if any(name in ASSISTED for name in config.active):
             from lowtide.assist.assistant import Assistant  # the other presets need none of it
 
@@ -140,8 +142,9 @@ class Gateway:
 
     async def _advised(self, inbound: Inbound, send: Send) -> Turn:
         began = time.perf_counter()
+        await self.booked(inbound.tenant)
         try:
-            return await self._open(inbound)
+            return await self._open(inbound, began=began)
         except Consult as wanted:
             assert self._assistant
             advice = await self._assistant.consult(wanted.jobs, send)
@@ -164,12 +167,11 @@ class Gateway:
 
     async def _converse(self, turn: Turn, send: Send) -> Parts:
         exchange, dialect = Exchange(self.engine, turn), turn.inbound.dialect
-        streaming, why = False, "client_left"
+        streaming, over, why = False, False, "client_left"
         ending: asyncio.Future[Any] | None = None
-        if turn.spare_time:
-            asyncio.get_running_loop().call_later(SPARE_SECONDS, self._in_spare_time, turn.spare_time)
+        spare = asyncio.get_running_loop().call_later(SPARE_SECONDS, self._in_spare_time, turn)
         try:
-            while not exchange.done:
+            while not over:
                 try:
                     async with send(exchange.wire) as (start, chunks):
                         if start.status != 200:
@@ -185,8 +187,11 @@ class Gateway:
                                     yield passed
                 except Unreachable as problem:
                     start, body = error(dialect, 502, str(problem))
-                if start.status == 200:
-                    ending = self.background.call(exchange.end_round)
+                if start.status == 200 and (end := exchange.end_early()) is not None:
+                    ending = self._book_later(exchange, send)
+                    body, over = end, True
+                elif start.status == 200:
+                    ending = asyncio.ensure_future(self._end_round(exchange, send))
                     body = await asyncio.shield(ending)
                 elif retry := await self._retry(exchange, start.status, body):
                     exchange = retry
@@ -196,19 +201,37 @@ class Gateway:
                     ending = self.background.call(exchange.abort, why)
                     await asyncio.shield(ending)
                     body = exchange.splicer.fail(body) if streaming and exchange.splicer else body
-                if exchange.idle:
-                    self._timers.start(exchange.idle, send)
-                    if self._assistant:
-                        self._assistant.after_reply(exchange.idle, send)
-                if exchange.done and not streaming:
+                if (over := over or exchange.done) and not streaming:
                     yield start
                 if body:
                     yield body
         finally:
+            spare.cancel()
             self.background.spawn(self._settle(exchange, ending, why))
 
-    def _in_spare_time(self, work: Callable[[], None]) -> None:
-        self.background.spawn(self.background.call(work))
+    async def _end_round(self, exchange: Exchange, send: Send) -> bytes:
+        owed = await self.background.call(exchange.end_round)
+        if exchange.idle:
+            self._timers.start(exchange.idle, send)
+            if self._assistant:
+                self._assistant.after_reply(exchange.idle, send)
+        return owed
+
+    def _book_later(self, exchange: Exchange, send: Send) -> asyncio.Future[bytes]:
+        booking = asyncio.ensure_future(self._end_round(exchange, send))
+        self._bookings[booking] = exchange.turn.inbound.tenant
+        booking.add_done_callback(self._bookings.pop)
+        return booking
+
+    async def booked(self, tenant: str | None) -> None:
+        """Returns when the replies that a tenant has had are in the journal and the ledger. No tenant means all."""
+        if bookings := [booking for booking, owner in self._bookings.items() if tenant in (None, owner)]:
+            await asyncio.wait(bookings, timeout=self.config.deadline_seconds)
+
+    def _in_spare_time(self, turn: Turn) -> None:
+        if work := turn.spare_time:
+            turn.spare_time = None
+            self.background.spawn(self.background.call(work))
 
     async def _retry(self, refused: Exchange, status: int, body: bytes) -> Exchange | None:
         """One more attempt, if lowtide can remove what the provider objects to."""
@@ -225,6 +248,7 @@ class Gateway:
             await ending
         if not exchange.done:
             await self.background.call(exchange.abort, why)
+        self._in_spare_time(exchange.turn)
         if self.engine.journal.behind and not self._catching_up:
             self._catching_up = True
             await self._catch_up()

@@ -29,10 +29,13 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _tls(ca_file: str | None) -> ssl.SSLContext:
-    context = ssl.create_default_context()
+def _tls(ca_file: str | None) -> ssl.SSLContext | bool:
+    """True stands for aiohttp's own context, which has the system's authorities loaded already."""
     inherited = (path for name in CA_VARIABLES if os.path.isfile(path := os.environ.get(name, "")))
-    for path in filter(None, (ca_file, *inherited)):
+    if not (paths := set(filter(None, (ca_file, *inherited)))):
+        return True
+    context = ssl.create_default_context()
+    for path in paths:
         try:
             context.load_verify_locations(os.path.expanduser(path))
         except OSError as error:

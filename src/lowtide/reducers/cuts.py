@@ -12,7 +12,7 @@ FAILURE = re.compile(
     r"FAIL|ERROR|FATAL|ERR!|Traceback|panic|Error\b[:(]|Exception\b|\(fail\)|[✗✘×]"  # noqa: RUF001
     r"|(?:error|fatal|warning)(?:\[\w{1,20}\]| TS\d{1,6})?:|^E   |^not ok"
 )
-CODE_LINE = re.compile(r"[{};]$|^\s*(?:def|class|import|from|return|if|for|func|fn|const|let|self\.)\b")
+CODE_START = re.compile(r"\s*(?:def|class|import|from|return|if|for|func|fn|const|let|self\.)\b")
 
 
 class Cut(Struct, frozen=True, order=True):
@@ -40,7 +40,7 @@ def may_be_source(draft: Draft) -> bool:
         return draft.kind == "source"
     middle = len(draft.text) // 2
     sample = draft.text[max(0, middle - 1500) : middle + 1500].split("\n")[1:-1]
-    return sum(bool(CODE_LINE.search(line)) for line in sample) > len(sample) / 5
+    return sum(line.endswith(("{", "}", ";")) or bool(CODE_START.match(line)) for line in sample) > len(sample) / 5
 
 
 def hide(draft: Draft, context: Context, lines: list[str], cuts: Iterable[Cut], min_chars: int) -> Draft | Reason:

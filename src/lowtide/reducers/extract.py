@@ -12,6 +12,8 @@ from lowtide.reducers.repeats import shared
 
 # Only the time of day is disregarded. Any other number may be the very thing that was asked for.
 CLOCK = re.compile(r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?")
+BAR_SIGNS = ("%|", "━━━", "[=", "[#", "% (")
+"""Every bar has one, and they are far quicker to look for."""
 PROGRESS_BAR = re.compile(r"\d%\||━━━ +\d|\[[=#]{2,100}>? {0,100}\] +\d|(?:objects|deltas|files): +\d+% \(")
 
 
@@ -29,11 +31,11 @@ class Extract(Configured[Settings]):
         if draft.kind == "search" or may_be_source(draft):
             return "source"
         lines = draft.text.split("\n")
-        keys = CLOCK.sub("", draft.text).split("\n") if draft.kind != "data" else lines
+        keys = CLOCK.sub("", draft.text).split("\n") if draft.kind != "data" and ":" in draft.text else lines
         # A repeat keeps its first and last line, to show what repeats and until when.
         what = "repeating lines above" if keys == lines else "repeating lines above but for their times"
         cuts = [Cut(start + 1, stop - 1, what) for start, stop, _ in shared(keys, keys)]
-        if PROGRESS_BAR.search(draft.text):
+        if any(sign in draft.text for sign in BAR_SIGNS):
             bars = [bool(PROGRESS_BAR.search(line)) and not FAILURE.search(line) for line in lines]
             for cut in cuts:
                 bars[cut.start : cut.stop] = [False] * (cut.stop - cut.start)

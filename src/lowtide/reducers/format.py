@@ -29,6 +29,8 @@ class Format(Configured[Settings]):
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if refusal := keeps_layout(draft, context):
             return refusal
+        if "{" not in draft.text and "[" not in draft.text:
+            return "no_match"
         text = rewrite(PYTHON_STRING.sub(_python_string, draft.text), OPENING, self._compact)
         return "no_match" if text == draft.text else draft.rearranged(text)
 

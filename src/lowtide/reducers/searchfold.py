@@ -16,6 +16,7 @@ NAME = r"[\w./@+~=,-]"
 MATCH = re.compile(rf"((?={NAME}*?[./][A-Za-z_]){NAME}{{1,400}}+):(\d+:.*)")
 CONTEXT = re.compile(rf"({NAME}{{1,400}}?\.[A-Za-z]\w{{0,9}})-(\d+-.*)")
 DIRECTORY = re.compile(rf"{NAME}{{1,400}}/(?={NAME}{{1,200}}+(?::|$))")
+HIT = re.compile(r"[:-]\d+[:-]")
 NUMBERED = re.compile(r"\d+([:-])")
 HEADING = re.compile(rf"{NAME}+:")
 GAP = "--"
@@ -42,6 +43,8 @@ class SearchFold(Configured[Settings]):
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if draft.kind in ("source", "instructions") and not SEARCHER.search(target(context.call)):
             return "source"
+        if "/" not in draft.text and not HIT.search(draft.text):
+            return "no_match"
         lines = draft.text.split("\n")
         # Where a file may have been printed too, a line that is only a path may be one of that file's.
         entries = _by_file(lines, bare_paths=draft.kind in ("search", "command", "data"))

@@ -14,7 +14,7 @@ from lowtide.reducers.envelope import payloads
 from lowtide.reducers.pointers import asked_again, pointer, recent
 from lowtide.reducers.repeats import Listing
 
-PROBES = 8
+MAX_PROBES = 8
 MAX_BASES = 3
 MAX_FILES = 6
 SEARCH_CHARS = 100_000
@@ -38,7 +38,7 @@ class XDedup(Configured[Settings]):
         if len(draft.text) < self.settings.min_chars:
             return "too_small"
         lines = draft.text.split("\n")
-        probes = _probes(lines)
+        probes = _probes(lines, min(MAX_PROBES, len(draft.text) // max(1, self.settings.min_run) + 1))
         scored = [(sum(p in e.original for p in probes), e) for e in self._related(draft, context)]
         bases = [earlier for hits, earlier in sorted(scored, key=lambda pair: -pair[0])[:MAX_BASES] if hits]
         if not bases:
@@ -73,9 +73,9 @@ class XDedup(Configured[Settings]):
                 yield earlier
 
 
-def _probes(lines: list[str]) -> set[str]:
+def _probes(lines: list[str], count: int) -> set[str]:
     """The ends of long lines from all over the text. They are clear of line numbers, and of what JSON escapes."""
-    step = len(lines) // PROBES + 1
+    step = len(lines) // count + 1
     ends = (max(lines[at : at + step], key=len)[8:][-60:] for at in range(0, len(lines), step))
     plain = (max(end.replace("\\", '"').replace("\t", '"').split('"'), key=len).strip() for end in ends)
     return set(filter(None, plain))

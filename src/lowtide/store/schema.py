@@ -11,7 +11,6 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-    text,
 )
 
 REVISION = "0001"
@@ -68,7 +67,7 @@ ledger = Table(
     Column("rolled_up", Boolean, nullable=False),
     Index("ledger_by_thread", "tenant", "thread"),
     Index("ledger_by_kind", "tenant", "kind", "at"),
-    Index("ledger_pending", "id", sqlite_where=text("rolled_up = 0"), postgresql_where=text("NOT rolled_up")),
+    Index("ledger_pending", "id"),  # its migration makes it partial; saying so here would import both dialects
 )
 
 totals = Table(

@@ -7,12 +7,16 @@ from msgspec import Struct
 
 from lowtide.core.conversation import Call
 from lowtide.core.thread import Item, Thread
+from lowtide.sweep.coref import Estimate
 from lowtide.sweep.settings import CorefSettings, MaskSettings, Settings
 
 COMPONENTS = ("failed_run", "coref", "mask")
 INSTRUCTIONS = re.compile(r"(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b|/\.claude/plans/")
 BRIEF_FIELDS = ("file_path", "filePath", "path", "pattern", "command", "cmd", "url", "query", "description", "input")
 BRIEF_CHARS = 60
+TINY = 80
+"""An item this short is cheaper to repeat than to point to, and not worth an estimate."""
+NOTHING_AT_STAKE = Estimate(0.0, 0)
 
 
 class Candidate(Struct, frozen=True):
@@ -53,21 +57,20 @@ def gather(
     """Every item older than the kept turns, oldest first. With `all`, the evidence and the age no longer matter."""
     index, found, horizon = thread.index, [], thread.turn - settings.keep_turns
     kinds = {"unreferenced", *["closed"] * by_coref.cut_closed, *["open"] * by_coref.cut_open}
+    last_resort = next((name for name in reversed(COMPONENTS) if name in active and all), "")
     for item in thread.items.values():
         if item.turn > horizon:
             break
         if item.needed_at > horizon or pinned(item, settings) or instructs(item):
             found.append(Candidate(item, "", protected=True))
             continue
-        record = index.record(item.key)
-        offers = {
-            "failed_run": record.spent == "failed_run",
-            "coref": record.kind in kinds or record.spent is not None or item.side == "input",
-            "mask": thread.turn - item.turn >= by_age.after_turns,
-        }
-        component = next((name for name, offered in offers.items() if offered and name in active), "")
-        if all and not component:
-            component = next((name for name in reversed(COMPONENTS) if name in active), "")
-        estimate = index.estimate(item.key)
+        record = index.record(item.key) if item.output else None
+        if record and record.spent == "failed_run" and "failed_run" in active:
+            component = "failed_run"
+        elif (not record or record.kind in kinds or record.spent) and "coref" in active:
+            component = "coref"
+        else:
+            component = "mask" if thread.turn - item.turn >= by_age.after_turns and "mask" in active else last_resort
+        estimate = index.estimate(item.key) if item.chars > TINY else NOTHING_AT_STAKE
         found.append(Candidate(item, component, estimate.residue_chars, estimate.chance))
     return found

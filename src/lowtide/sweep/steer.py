@@ -16,7 +16,7 @@ from lowtide.core.ports import Original
 from lowtide.core.records import Drop, Sweep
 from lowtide.core.thread import Thread
 from lowtide.dialects.base import Clearing, Edit
-from lowtide.sweep.candidates import Candidate, pinned
+from lowtide.sweep.candidates import TINY, Candidate, pinned
 from lowtide.sweep.planner import Option
 from lowtide.sweep.remains import original, remains
 from lowtide.sweep.settings import Settings
@@ -24,8 +24,6 @@ from lowtide.sweep.settings import Settings
 PLACEHOLDER_CHARS = 24
 """About what the provider leaves in place of a result."""
 HEADING_CHARS = 70
-TINY = 80
-"""An output this short is cheaper to repeat than to point to."""
 LISTED = {"output": 0, "input": 300}
 """The length from which an item is given its id. The heading says most of a shorter input; search finds the rest."""
 BULKY = 100

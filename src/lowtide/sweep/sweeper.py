@@ -15,7 +15,7 @@ from lowtide.sweep import rewrite, steer
 from lowtide.sweep.candidates import COMPONENTS, gather
 from lowtide.sweep.planner import Decision, Planner
 
-WARM_EVERY = 3
+WARM_EVERY = 4
 """A warm cache is swept rarely, so it is enough to weigh that on one turn in so many; less often in a long thread."""
 UNPRICED = Rates(1, 1, 1, 1, 1)
 """Under pressure only sizes count."""
@@ -28,8 +28,8 @@ def plan(situation: Situation, config: Config, cached: bool, too_long: bool) -> 
     names = [name for name in COMPONENTS if name in situation.active]
     if not names and SWEEP not in situation.active:
         return None
-    with situation.meter.timing("coref" if "coref" in names else next(iter(names), SWEEP)):
-        planned, decision = _plan(situation, config, cached, too_long)
+    lead = "coref" if "coref" in names else next(iter(names), SWEEP)
+    planned, decision = situation.meter.timed(lead, _plan, situation, config, cached, too_long)
     acted = {drop.component for drop in planned[0].drops} if planned else ()
     for name in names:
         if name not in acted:
@@ -90,7 +90,7 @@ def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) ->
     cold = not forecast.rewritten(0)
     if thread.turn <= settings.keep_turns:
         return None, Decision("too_young")
-    if not (cold or planner.pressed) and thread.turn % max(WARM_EVERY, thread.turn // 50):
+    if not (cold or planner.pressed) and thread.turn % max(WARM_EVERY, thread.turn // 20):
         return None, Decision("not_due")
     found = gather(thread, situation.active, settings, components.coref, components.mask, planner.pressed)
     if situation.advice:

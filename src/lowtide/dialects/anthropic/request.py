@@ -19,7 +19,7 @@ from lowtide.dialects.anthropic.messages import (
     unmarked,
 )
 from lowtide.dialects.base import Clearing, Dressing, Entry, Head, Headers, Refusal, Request, Wire
-from lowtide.dialects.wire import Fields, array, canonical, dumps, field, loads, raw, readable, unmask
+from lowtide.dialects.wire import Fields, Splitter, array, canonical, dumps, field, loads, raw, readable, unmask
 
 CLEARING_BETA = "context-management-2025-06-27"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -41,6 +41,7 @@ REFUSALS: dict[Refusal, tuple[bytes, ...]] = {
     "breakpoints": (b"cache_control",),
 }
 EXPAND = raw({"name": EXPAND_TOOL, "description": expand_tool.DESCRIPTION, "input_schema": expand_tool.SCHEMA})
+_split = Splitter("messages")
 
 
 class _Preamble(Struct, frozen=True):
@@ -72,7 +73,7 @@ def parse(body: bytes, headers: Headers) -> Request:
 
 
 def _parse(body: bytes, headers: Headers) -> Request:
-    fields = loads(body, Fields)
+    fields, entries = _split(body)
     tools, system = (_preamble(bytes(fields.get(name, b"null"))) for name in ("tools", "system"))
     settings = {name: field(fields, name, object, None) for name in CACHE_SETTINGS}
     edits = [edit["type"] for edit in field(fields, "context_management", Json, {}).get("edits") or []]
@@ -85,7 +86,7 @@ def _parse(body: bytes, headers: Headers) -> Request:
         body=body,
         headers=headers,
         fields=fields,
-        entries=loads(fields["messages"], list[Raw]),
+        entries=entries,
         head=Head(loads(fields["model"], str), tools.digest, system.digest, xxh3_64_hexdigest(canonical(settings))),
         head_chars=tools.chars + system.chars,
         head_marks=tools.marks + system.marks,

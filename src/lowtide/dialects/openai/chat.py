@@ -10,7 +10,7 @@ from lowtide.dialects.base import Answer, Dressing, Edit, Entry, Headers, Reques
 from lowtide.dialects.openai import content
 from lowtide.dialects.openai import request as shared
 from lowtide.dialects.openai.content import ROLES, Json, Reading, as_entry, elements
-from lowtide.dialects.wire import Fields, array, dumps, field, loads, raw, readable, unmask
+from lowtide.dialects.wire import Splitter, array, dumps, field, loads, raw, readable, unmask
 
 EXPAND = raw({"type": "function", "function": shared.EXPAND})
 SIGNED = ("reasoning_details", "thinking_blocks")
@@ -18,12 +18,12 @@ SIGNED = ("reasoning_details", "thinking_blocks")
 PLAIN = ("reasoning_content", "reasoning")
 OPENING = 8
 """The most leading messages that are looked at for instructions."""
+_split = Splitter("messages")
 
 
 def parse(body: bytes, headers: Headers) -> Request:
     with readable("a Chat Completions request"):
-        fields = loads(body, Fields)
-        messages = loads(fields["messages"], list[Raw])
+        fields, messages = _split(body)
         start = shared.opening([loads(message, shared.Kind) for message in messages[:OPENING]])
         counted = field(fields, "stream_options", Json, {}).get("include_usage")
         uncounted = field(fields, "stream", bool, False) and not counted
@@ -33,7 +33,7 @@ def parse(body: bytes, headers: Headers) -> Request:
 
 
 def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
-    fields = {**request.fields, "messages": array([*request.preamble, *entries])}
+    fields: Json = {**request.fields, "messages": list(map(Raw, (*request.preamble, *entries)))}
     if dressing.expand:  # first, because clients append to the list
         fields["tools"] = array([EXPAND, *field(fields, "tools", list[Raw], [])])
     if dressing.ask_usage:

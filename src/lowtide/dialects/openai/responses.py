@@ -5,27 +5,31 @@ from functools import lru_cache
 
 from msgspec import Raw
 from msgspec.structs import replace
+from xxhash import xxh3_128_digest
 
 from lowtide.dialects.base import Dressing, Entry, Headers, Request, Wire
 from lowtide.dialects.openai import request as shared
 from lowtide.dialects.openai.content import LIFETIMES, Json, as_entry, elements
 from lowtide.dialects.openai.items import from_model
 from lowtide.dialects.openai.request import Kind
-from lowtide.dialects.wire import Fields, array, dumps, field, loads, raw, readable, unmask
+from lowtide.dialects.wire import Fields, Splitter, array, dumps, field, loads, raw, readable, unmask
 from lowtide.economics.models import rules_of
 
 EXPAND = {"type": "function", **shared.EXPAND, "strict": False}
 DEFAULT_NAMESPACE = "functions"
 TTLS = {seconds: name for name, seconds in LIFETIMES.items()}
+KINDS_SEEN = 50_000
+
+_split = Splitter("input")
+_seen: dict[bytes, Kind] = {}
 
 
 def parse(body: bytes, headers: Headers) -> Request:
     with readable("a Responses request"):
-        fields = loads(body, Fields)
-        history = fields["input"]
-        if memoryview(history)[0] == ord('"'):
-            history = raw([{"role": "user", "content": history}])
-        items, kinds = loads(history, list[Raw]), loads(history, list[Kind])
+        fields, items = _split(body)
+        if text := field(fields, "input", str, ""):
+            items = [raw({"role": "user", "content": text})]
+        kinds = _kinds(items)
         conversation = field(fields, "conversation", object, None)
         held = dumps(conversation).decode() if conversation else field(fields, "previous_response_id", str, "")
         start = shared.opening(kinds)
@@ -43,6 +47,14 @@ def parse(body: bytes, headers: Headers) -> Request:
             self_clearing=bool(field(fields, "context_management", object, None)),
             aside=request.aside or (bool(kinds) and kinds[-1].type == "compaction_trigger"),
         )
+
+
+def _kinds(items: list[Raw]) -> list[Kind]:
+    """Hashing an item is far quicker than reading it again."""
+    if len(_seen) > KINDS_SEEN:
+        _seen.clear()
+    pairs = zip(map(xxh3_128_digest, items), items, strict=True)
+    return [_seen.get(hash) or _seen.setdefault(hash, loads(item, Kind)) for hash, item in pairs]
 
 
 def _group(items: list[Raw], kinds: list[Kind], start: int) -> list[Entry]:
@@ -70,8 +82,7 @@ def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wi
         fields["previous_response_id"] = raw(dressing.continues)
     if dressing.lifetime:
         _set_option(fields, "ttl", TTLS[dressing.lifetime])
-    fields["input"] = array([*preamble, *entries])
-    return Wire(unmask(dumps(fields)), request.headers)
+    return Wire(unmask(dumps(fields | {"input": list(map(Raw, (*preamble, *entries)))})), request.headers)
 
 
 @lru_cache(maxsize=32)
