@@ -143,8 +143,8 @@ class Config(Section, frozen=True):
         float, Meta(gt=0, description="A request not decided by then goes out with no new decisions.")
     ] = 5.0
     held_mb: Annotated[
-        int, Meta(ge=0, description="Megabytes of history kept in memory; the rest is rebuilt from the store.")
-    ] = 32
+        int, Meta(ge=0, description="Megabytes for threads in memory, and half as many for requests that await a ping.")
+    ] = 64
     idle_days: Annotated[
         float, Meta(gt=0, description="A conversation idle this long is purged, and its hidden text with it.")
     ] = 30.0

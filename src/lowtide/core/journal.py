@@ -146,17 +146,18 @@ def _can_go_on(history: History, found: _Found, nodes: Nodes) -> bool:
 
 
 def _footprint(thread: Thread) -> int:
-    return thread.weight + 500 * len(thread.steps) + 5_000
+    """Bytes of memory, as measured: the index is about twice the size of the text."""
+    return 3 * thread.weight + 1500 * len(thread.steps) + 5_000
 
 
 class Journal:
-    def __init__(self, store: Store, evidence: coref.Settings, held_chars: int) -> None:
-        self._store, self._evidence, self._budget = store, evidence, held_chars
+    def __init__(self, store: Store, evidence: coref.Settings, held_bytes: int) -> None:
+        self._store, self._evidence, self._budget = store, evidence, held_bytes
         self._lock = threading.Lock()
         self._stamps: dict[bytes, Stamp] = {}
         self._older_stamps: dict[bytes, Stamp] = {}
         self._held: OrderedDict[bytes, Thread] = OrderedDict()
-        self._held_chars = 0
+        self._held_bytes = 0
         self._recent: OrderedDict[bytes, dict[str, bytes]] = OrderedDict()
         """The latest offers, so that a held thread can go on while the store is down."""
         self._unsaved: list[Batch] = []
@@ -222,8 +223,8 @@ class Journal:
         with self._lock:
             self._release(thread.steps[-1].key)
             self._held[thread.steps[-1].key] = thread
-            self._held_chars += _footprint(thread)
-            while self._held_chars > self._budget and len(self._held) > 1:
+            self._held_bytes += _footprint(thread)
+            while self._held_bytes > self._budget and len(self._held) > 1:
                 self._release(next(iter(self._held)))
 
     def steps(self, key: bytes) -> list[Step]:
@@ -233,7 +234,7 @@ class Journal:
 
     def _release(self, key: bytes) -> None:
         if thread := self._held.pop(key, None):
-            self._held_chars -= _footprint(thread)
+            self._held_bytes -= _footprint(thread)
 
     def read(self, tenant: str, keys: Sequence[bytes]) -> Nodes:
         with suppress(StoreDown):

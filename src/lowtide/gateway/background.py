@@ -15,7 +15,8 @@ from lowtide.errors import StoreDown
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-THREADS = 16
+THREADS = 8
+"""They take turns on one interpreter, so more would only cover more waits on the store, and each keeps its own heap."""
 
 log = logging.getLogger(__name__)
 

@@ -29,7 +29,7 @@ class Timers:
             timer = self._clock.call_at(due, lambda: self._background.spawn(self._fire(idle, send)))
             self._set[idle.thread] = idle, timer
             self._bytes += idle.size
-        while self._bytes > self._engine.config.held_mb * 2_000_000 and len(self._set) > 1:
+        while self._bytes > self._engine.config.held_mb * 500_000 and len(self._set) > 1:
             self.cancel(next(iter(self._set)))
 
     def cancel(self, thread: Key) -> None:
