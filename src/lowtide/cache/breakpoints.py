@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from lowtide.cache.idle import long_lifetime_gain
+from lowtide.cache.idle import long_lifetime_gain, outlook
 from lowtide.config import Config
 from lowtide.core.situation import Situation
 from lowtide.economics.forecast import HEAD, Forecast
@@ -19,6 +19,8 @@ class Breakpoints(Struct, kw_only=True):
     injected: bool = False
     unmark_head: bool = False
     long: bool = False
+    may_lengthen: bool = False
+    """Only the price speaks against the long lifetime."""
     spare: int = 0
     """Slots still free."""
 
@@ -95,6 +97,7 @@ def lengthen(situation: Situation, config: Config, plan: Breakpoints, forecast: 
         return
     if reason := _against_long(situation, config, plan, forecast):
         situation.meter.decline("cachettl", reason)
+        plan.may_lengthen = reason in ("warm", "cannot_repay")
     else:
         plan.long, plan.all = True, dict.fromkeys(plan.all, situation.model.rules.long_cache_seconds)
 
@@ -113,7 +116,10 @@ def _against_long(situation: Situation, config: Config, plan: Breakpoints, forec
         if forecast.live and not (standing and standing.pinged):
             return "warm"
         max_pings = config.components.keepalive.max_pings * ("keepalive" in situation.active)
-        if situation.aside or long_lifetime_gain(situation, forecast, rates, max_pings) <= 0:
+        ahead = outlook(situation, forecast.ratio)
+        gain = long_lifetime_gain(ahead, forecast.tokens, situation.lessons, rules, rates, max_pings)
+        given_up = forecast.cached * (rates.written - rates.read)  # a short entry is no help to a long one
+        if situation.aside or gain <= given_up:
             return "cannot_repay"
     surcharge = (forecast.tokens - forecast.cached * goes_on) * (rates.written_long - rates.written)
     if surcharge + (standing.long_usd if standing else 0) > settings.thread_usd:

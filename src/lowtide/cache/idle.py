@@ -2,10 +2,12 @@
 
 from functools import partial
 
+from msgspec import Struct
+
 from lowtide.core.situation import Situation
-from lowtide.economics.forecast import Forecast, turns_left
-from lowtide.economics.lessons import Gaps, wait_kind
-from lowtide.economics.models import Rates
+from lowtide.economics.forecast import turns_left
+from lowtide.economics.lessons import Gaps, Lessons, wait_kind
+from lowtide.economics.models import Rates, Rules
 from lowtide.sweep.candidates import COMPONENTS as SWEEPERS
 
 MARGIN = 15
@@ -29,22 +31,41 @@ def best_pings(gaps: Gaps, idle: float, lifetime: int, ping: float, rewrite: flo
     return best
 
 
-def long_lifetime_gain(situation: Situation, forecast: Forecast, rates: Rates, max_pings: int) -> float:
-    """The expected dollars saved over the rest of a thread by writing all of it for the long lifetime."""
-    thread, rules = situation.thread, situation.model.rules
-    for_person = (thread.answered + 0.2) / (thread.turn + 2)
-    kind = partial(wait_kind, attended=thread.answered > 0, has_tools=situation.request.has_tools)
-    shares = {kind(["any"]): 1 - for_person, kind([]): for_person}
+class Outlook(Struct, frozen=True):
+    """What a thread's past says of its future."""
+
+    turn: int
+    answered: int
+    """How many of its replies a person has answered."""
+    has_tools: bool
+    growth: float
+    """Tokens that a turn adds."""
+    sweeps: bool
+
+
+def outlook(situation: Situation, ratio: float) -> Outlook:
+    thread = situation.thread
+    growth = ((thread.weight - thread.steps[0].message.chars) / ratio + TURN_TOKENS) / (thread.turn + 1)
+    sweeps = situation.may_hide and not situation.active.isdisjoint(SWEEPERS)
+    return Outlook(thread.turn, thread.answered, situation.request.has_tools, growth, sweeps)
+
+
+def long_lifetime_gain(
+    ahead: Outlook, tokens: float, lessons: Lessons, rules: Rules, rates: Rates, max_pings: int
+) -> float:
+    """The expected dollars saved over the rest of a thread if `tokens`, due to be written, get the long lifetime."""
+    for_person = (ahead.answered + 0.2) / (ahead.turn + 2)
+    kind = partial(wait_kind, attended=ahead.answered > 0, has_tools=ahead.has_tools)
+    waits = (lessons.gaps(kind(["any"])), 1 - for_person), (lessons.gaps(kind([])), for_person)
 
     def idle_cost(lifetime: int, write: float) -> float:
         """Per token and turn."""
         terms = lifetime - MARGIN, lifetime, rates.read, write - rates.read, max_pings
-        return sum(share * best_pings(situation.lessons.gaps(wait), *terms)[1] for wait, share in shares.items())
+        return sum(share * best_pings(gaps, *terms)[1] for gaps, share in waits)
 
-    turns, sweeps = turns_left(thread.turn), situation.may_hide and not situation.active.isdisjoint(SWEEPERS)
-    growth = ((thread.weight - thread.steps[0].message.chars) / forecast.ratio + TURN_TOKENS) / (thread.turn + 1)
-    # Sweeps hold the size about level, and write what they keep a second time.
-    size, written = forecast.tokens + turns * growth / 2 * (not sweeps), forecast.tokens + turns * growth * (1 + sweeps)
     avoided = idle_cost(rules.cache_seconds, rates.written) - idle_cost(rules.long_cache_seconds, rates.written_long)
-    given_up = forecast.cached * (rates.written - rates.read)  # a short entry is no help to a long one
-    return turns * size * avoided - written * (rates.written_long - rates.written) - given_up
+    turns = turns_left(ahead.turn)
+    # Sweeps hold the size about level, and write what they keep a second time.
+    size = tokens + turns * ahead.growth / 2 * (not ahead.sweeps)
+    written = tokens + turns * ahead.growth * (1 + ahead.sweeps)
+    return turns * size * avoided - written * (rates.written_long - rates.written)

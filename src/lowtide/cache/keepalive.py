@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from lowtide.assist.settings import SWEEP
-from lowtide.cache.idle import MARGIN, best_pings
+from lowtide.cache.idle import MARGIN, best_pings, long_lifetime_gain
 from lowtide.core.engine import DAY, Engine
 from lowtide.core.journal import encode
 from lowtide.core.meter import Meter
@@ -14,6 +14,8 @@ from lowtide.core.records import Offer
 from lowtide.core.turn import Turn
 from lowtide.dialects.base import Usage, Wire
 from lowtide.economics import forecast
+from lowtide.economics.lessons import Lessons
+from lowtide.economics.models import Rates
 from lowtide.ledger import books
 
 NAME = "keepalive"
@@ -82,6 +84,7 @@ class Idle:
         # A cold cache is a free sweep, so only what would outlast one is worth keeping.
         kept = standing.cached - turn.sweepable / turn.forecast.ratio
         rewrite = kept * (rates.written_long if self._lifetime > turn.model.rules.cache_seconds else rates.written)
+        rewrite -= self._chance_to_lengthen(engine, lessons, rates, kept)
         gaps, limit = lessons.gaps(standing.wait), settings.max_pings - self._pings
         if not best_pings(gaps, now - standing.at, self._lifetime, price, rewrite - kept * rates.read, limit)[0]:
             return "cannot_repay" if limit > 0 else "max_pings"
@@ -95,6 +98,14 @@ class Idle:
             if engine.store.spent(turn.inbound.tenant, "ping", now - DAY) + price > settings.daily_usd
             else ""
         )
+
+    def _chance_to_lengthen(self, engine: Engine, lessons: Lessons, rates: Rates, tokens: float) -> float:
+        """What expiry is worth: a thread that must be written anyway moves to the long lifetime for little."""
+        turn, rules = self.turn, self.turn.model.rules
+        if not turn.breakpoints.may_lengthen:
+            return 0.0
+        max_pings = engine.config.components.keepalive.max_pings
+        return max(0.0, long_lifetime_gain(turn.outlook, tokens, lessons, rules, rates, max_pings))
 
     def answered(self, engine: Engine, at: float, body: bytes | None) -> bool:
         """Books a ping sent at `at`; `body` is None if it failed. Returns whether the cache is still alive."""

@@ -1,6 +1,6 @@
 """Makes the request that leaves, once everything about it is decided."""
 
-from lowtide.cache import breakpoints, split
+from lowtide.cache import breakpoints, idle, split
 from lowtide.config import Config
 from lowtide.core import expand, expand_tool, outgoing
 from lowtide.core.situation import Situation
@@ -56,7 +56,7 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
         route=situation.route,
         active=situation.active,
         aside=situation.aside,
-        attended=thread.answered > 0,
+        outlook=idle.outlook(situation, situation.ratio),
         before=standing,
         follows_on=standing is not None and standing.position + 1 == thread.last_reply,
         forecast=situation.forecast(trusting=True),

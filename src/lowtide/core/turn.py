@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from lowtide.cache.breakpoints import Breakpoints
+from lowtide.cache.idle import Outlook
 from lowtide.core.markers import Markers
 from lowtide.core.meter import Meter
 from lowtide.core.records import CacheEntry, Standing, Sweep, Terms
@@ -49,7 +50,7 @@ class Turn(Struct, kw_only=True):
     route: str
     active: frozenset[str]
     aside: bool
-    attended: bool
+    outlook: Outlook
     before: Standing | None
     follows_on: bool
     """`before` is from the request just before this one."""

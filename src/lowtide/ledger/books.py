@@ -63,7 +63,7 @@ def standing_after(turn: Turn, first: Reply, calls: Sequence[str]) -> Standing:
     rates = turn.model.rates(usage.input)
     surcharge = usage.written_long * (rates.written_long - rates.written) if rates and plan.long else 0.0
     late = turn.at - before.at > turn.model.rules.cache_seconds and not baseline.outlived(turn)
-    wait = lessons.wait_kind(calls, turn.attended, turn.request.has_tools)
+    wait = lessons.wait_kind(calls, turn.outlook.answered > 0, turn.request.has_tools)
     return Standing(
         at=turn.at,
         head=turn.request.head,
