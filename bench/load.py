@@ -70,14 +70,15 @@ async def answer(request):
 class Conversation:
     """It grows by one call and its output a turn, and is kept as bytes so that sending it costs little."""
 
-    def __init__(self, model=UNBOUND):
-        self.rng, self.calls, self.name = random.Random(), 0, os.urandom(6).hex()
+    def __init__(self, name="", model=UNBOUND):
+        self.rng, self.calls, self.name = random.Random(), 0, name or os.urandom(6).hex()
         fields = {"model": model, "max_tokens": 4000, "stream": True, "system": SYSTEM, "tools": TOOLS, **MARK}
         self.opened = bytearray(dumps(fields | {"messages": [{"role": "user", "content": self.name}]})[:-2])
 
-    def grow(self, size):
+    def grow(self, size, text=""):
         id = f"toolu_{self.name}_{self.calls}"
-        result = {"type": "tool_result", "tool_use_id": id, "content": f"{id}\n{self.rng.choice(OUTPUTS[size])}"}
+        text = text or self.rng.choice(OUTPUTS[size])
+        result = {"type": "tool_result", "tool_use_id": id, "content": f"{id}\n{text}"}
         turn = [{"role": "assistant", "content": [call(id)]}, {"role": "user", "content": [result]}]
         self.opened += b"," + dumps(turn)[1:-1]
         self.calls += 1
@@ -103,11 +104,11 @@ class Conversation:
 
 
 @asynccontextmanager
-async def rigged():
+async def rigged(streams=1):
     """A client of the upstream, and the proxy."""
     app = web.Application(client_max_size=2**27)
     app.router.add_post("/v1/messages", answer)
-    app[TOGETHER] = asyncio.Barrier(STREAMS)
+    app[TOGETHER] = asyncio.Barrier(streams)
     await (runner := web.AppRunner(app, access_log=None)).setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
     url = f"http://127.0.0.1:{runner.addresses[0][1]}"
@@ -116,12 +117,12 @@ async def rigged():
         async with aiohttp.ClientSession(url, connector=unlimited) as direct, Served(home, url) as served:
             yield direct, served
             stats = await (await served.http.get("/stats")).json()
-            assert not (stats["errors"] or stats["clearing_stopped"] or served.log), (stats, served.log)
+            assert not (trouble := stats["errors"] or stats["clearing_stopped"] or served.log), trouble
     await runner.cleanup()
 
 
-async def delays(http):
-    """Milliseconds from the upstream to the client, for each delta of `STREAMS` streams that are open at once."""
+async def delays(http, streams):
+    """Milliseconds from the upstream to the client, for each delta of `streams` streams that are open at once."""
     found = []
 
     async def listen():
@@ -131,16 +132,33 @@ async def delays(http):
                 found.extend(1000 * (now - float(sent)) for sent in STAMP.findall(chunk))
             assert b"message_stop" in last
 
-    await asyncio.gather(*(listen() for _ in range(STREAMS)))
-    assert len(found) == STREAMS * DELTAS
+    await asyncio.gather(*(listen() for _ in range(streams)))
+    assert len(found) == streams * DELTAS
     return found
 
 
 async def streams():
-    async with rigged() as (direct, served):
-        alone, through = [quantiles(await delays(http), n=100) for http in (direct, served.http)]
+    async with rigged(STREAMS) as (direct, served):
+        alone, through = [quantiles(await delays(http, STREAMS), n=100) for http in (direct, served.http)]
     added = ", ".join(f"p{at + 1} {through[at] - alone[at]:.1f} ms" for at in (49, 98))
     return f"{STREAMS} streams at {1 / DELTA_SECONDS:.0f} deltas a second each, no error; added to a delta: {added}"
+
+
+async def huge(megabytes=30, streams=20):
+    """One history of many turns, and one whose last output is nearly all of it."""
+    many, one = Conversation(), Conversation()
+    while len(many.opened) < megabytes * 10**6:
+        many.grow(4000)
+    one.grow(1500, text=output(random.Random(0), megabytes * 10**6))
+    said = []
+    for name, conversation in (("in many turns", many), ("in one output", one)):
+        async with rigged(streams) as (_, served):
+            listening = asyncio.create_task(delays(served.http, streams))
+            await Conversation(conversation.name).send(served.http)
+            await asyncio.sleep(1)
+            took = await conversation.send(served.http)
+            said.append(f"{name} takes {took / 1000:.1f} s and holds up a delta by {max(await listening):.0f} ms")
+    return f"a request of {megabytes} MB {'; '.join(said)}"
 
 
 async def turns(at_once=32, each=60):
@@ -177,7 +195,7 @@ async def long(length=2000, last=200):
     said = []
     for model in (BOUND, UNBOUND):
         async with rigged() as (direct, served):
-            conversation, added = Conversation(model), []
+            conversation, added = Conversation(model=model), []
             for _ in range(length):
                 added.append(await conversation.send(served.http) - await conversation.send(direct))
                 conversation.grow(1800)
@@ -197,7 +215,7 @@ async def start(runs=11):
     return f"`lowtide run` starts its agent after {median(later):.2f} s; {first:.2f} s when it creates the store"
 
 
-SCENARIOS = {scenario.__name__: scenario for scenario in (streams, turns, memory, long, start)}
+SCENARIOS = {scenario.__name__: scenario for scenario in (streams, huge, turns, memory, long, start)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or SCENARIOS:

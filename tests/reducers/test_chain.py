@@ -143,3 +143,10 @@ def test_any_output_shrinks_settles_and_marks_its_losses(texts, call, wrap):
         assert "error" not in shaped.declined.values()
         assert shaped.lossy == bool(MARKER.search(shaped.text))
         assert shaped.text.count("to-do list") == (texts[0] + text).count("to-do list")
+
+
+def test_a_huge_output_is_collapsed_before_any_other_reducer_reads_it():
+    text = json.dumps([{"berth": number, "state": "open"} for number in range(30_000)], indent=2)
+    collapsed, kept = (once(bash("./berths"), text, expandable=expandable) for expandable in (True, False))
+    assert (list(collapsed.saved), collapsed.declined["format"]) == (["collapse"], "too_large")
+    assert "format" in kept.saved and not kept.lossy

@@ -52,8 +52,8 @@ class Message(Struct, frozen=True):
     outputs: tuple[Output, ...] = ()
 
     def __post_init__(self) -> None:
-        ids = [call.id for call in self.calls] + [output.call_id for output in self.outputs]
-        if not all(isinstance(text, str) for text in (*self.texts, *ids, *[call.name for call in self.calls])):
+        names = [call.id + call.name for call in self.calls] + [output.call_id for output in self.outputs]
+        if not {*map(type, names), *map(type, self.texts)} <= {str}:
             raise TypeError("a text, an id or a name is not a string")
 
 

@@ -4,7 +4,6 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 
 PREFIX = "lessons/"
 MEMORY_SECONDS = 30 * 86400
@@ -60,13 +59,17 @@ class Gaps:
     """How long one kind of wait lasts."""
 
     def __init__(self, returns: list[float], never: float) -> None:
-        self._returns, self._total = returns, sum(returns) + never
-        self.never = never / self._total
+        total = sum(returns) + never
+        self.never = never / total
+        self._later = [sum(returns[span:]) / total for span in range(len(GAPS))]
+        """Than each of `GAPS`."""
 
     def later_than(self, seconds: float) -> float:
         """The chance that the thread comes back, but not within `seconds`."""
-        spans = zip(pairwise(GAPS), self._returns, strict=True)
-        return sum(n * min(1, max(0, (end - seconds) / (end - start))) for (start, end), n in spans) / self._total
+        if (end := max(1, bisect_left(GAPS, seconds))) == len(GAPS):
+            return 0.0
+        left = (GAPS[end] - seconds) / (GAPS[end] - GAPS[end - 1])
+        return self._later[end] + left * (self._later[end - 1] - self._later[end])
 
 
 class Lessons:

@@ -20,6 +20,7 @@ Reason = Literal[
     "no_match",
     "not_smaller",
     "source",  # it is, or may be, text that an edit will quote
+    "too_large",
     "too_small",
     "unverified",  # the inverse or equivalence check failed
 ]

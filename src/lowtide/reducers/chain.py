@@ -8,11 +8,15 @@ from msgspec.structs import replace
 from lowtide.core.markers import MARKER
 from lowtide.reducers.base import Context, Draft, Reason, Reducer, Shaped
 from lowtide.reducers.calls import kind_of
+from lowtide.reducers.collapse import Collapse
 from lowtide.reducers.envelope import Payload, payloads
 
 MIN_CHARS = 100
 """Nothing worth having can be saved on less."""
 MAX_ROUNDS = 4
+HUGE_CHARS, MAX_CHARS = 1_000_000, 12_000_000
+"""A pattern holds the interpreter, and so every stream, for as long as it searches. Past the first of these sizes,
+`collapse` is tried alone before the others. Past the second they are not tried: no model's window holds so much."""
 
 log = logging.getLogger(__name__)
 
@@ -46,25 +50,34 @@ class _Run:
         self.context, self.reducers = context, reducers
         self.saved: dict[str, int] = {}
         self.declined: dict[str, str] = {reducer.name: "too_small" for reducer in reducers}
-        self.lossy = False
+        self.lossy, self.size = False, 0
 
     def settle(self, draft: Draft, payload: Payload) -> Draft:
         """Goes round until a marker is set or nothing changes. Either way, shaping the result again is a no-op."""
-        size = payload.stop - payload.start
+        self.size = payload.stop - payload.start
+        if self.size > HUGE_CHARS:
+            self.declined = dict.fromkeys(self.declined, "too_large")
+            draft = self._round(draft, payload, [r for r in self.reducers if r.name == Collapse.name])
+            if draft.text != draft.original or self.size > MAX_CHARS:
+                return draft
         for _ in range(MAX_ROUNDS):
-            for reducer in self.reducers:
-                result = _attempt(reducer, draft, self.context)
-                if isinstance(result, str):
-                    self.declined[reducer.name] = result
-                elif (gain := size - len(payload.encode(result.text))) > 0:
-                    self.saved[reducer.name] = self.saved.get(reducer.name, 0) + gain
-                    self.lossy |= not reducer.lossless
-                    draft, size = result, size - gain
-                else:
-                    self.declined[reducer.name] = "no_match" if result.text == draft.text else "not_smaller"
+            draft = self._round(draft, payload, self.reducers)
             if self.lossy or draft.text == draft.original:
                 break
             draft = replace(draft, original=draft.text)
+        return draft
+
+    def _round(self, draft: Draft, payload: Payload, reducers: Sequence[Reducer]) -> Draft:
+        for reducer in reducers:
+            result = _attempt(reducer, draft, self.context)
+            if isinstance(result, str):
+                self.declined[reducer.name] = result
+            elif (gain := self.size - len(payload.encode(result.text))) > 0:
+                self.saved[reducer.name] = self.saved.get(reducer.name, 0) + gain
+                self.lossy |= not reducer.lossless
+                draft, self.size = result, self.size - gain
+            else:
+                self.declined[reducer.name] = "no_match" if result.text == draft.text else "not_smaller"
         return draft
 
 

@@ -1,5 +1,6 @@
 """Shares the logs out among the cores. Each conversation is played alone, so their number changes no result."""
 
+import gc
 import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -91,12 +92,17 @@ def _mapper(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
     if workers <= 1:
         yield map
         return
-    # The progress bar has a thread, which a fork would not survive. Ctrl-C is for the parent to handle.
-    pool = ProcessPoolExecutor(workers, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    # The progress bar has a thread, which a fork would not survive.
+    pool = ProcessPoolExecutor(workers, get_context("spawn"), _begin_work, gc.get_threshold())
     try:
         yield pool.map
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _begin_work(*collect_after: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    gc.set_threshold(*collect_after)
 
 
 def _play(options: Options, job: survey.Job) -> list[Result] | str:

@@ -64,6 +64,8 @@ class Script(Struct, frozen=True, kw_only=True):
     beats: list[Beat]
     inherited: int
     subagent: bool
+    read: dict[bytes, Message] = {}
+    """The entries that a replay has read, which the next need not read again."""
 
     def requests(self) -> Iterator[tuple[Beat, list[Entry]]]:
         history: list[Entry] = []
@@ -185,11 +187,15 @@ class Played(Anthropic):
         self._can_ping = script.model.rules.breakpoints > 0  # at OpenAI, prewarming came with breakpoints
         head = replace(request.parse(script.head, {}), subagent=script.subagent, fixed_lifetime=not self.can_clear)
         self._head = replace(head, head_chars=head.head_chars + round(script.unlogged * script.ratio))
+        self._read = script.read
         self.entries: Sequence[Entry] = ()
         """The history of the request that is parsed next."""
 
     def parse(self, body: bytes, headers: Headers) -> Request:
         return replace(self._head, entries=self.entries)
+
+    def read(self, entry: Entry) -> Message:
+        return self._read.get(key := bytes(entry)) or self._read.setdefault(key, messages.read(entry))
 
     def render(self, request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
         return super().render(request, (), dressing)
