@@ -146,7 +146,7 @@ def test_any_output_shrinks_settles_and_marks_its_losses(texts, call, wrap):
 
 
 def test_a_huge_output_is_collapsed_before_any_other_reducer_reads_it():
-    text = json.dumps([{"berth": number, "state": "open"} for number in range(30_000)], indent=2)
+    text = log(25_000) + "\n\x1b[32mdone\x1b[0m"
     collapsed, kept = (once(bash("./berths"), text, expandable=expandable) for expandable in (True, False))
-    assert (list(collapsed.saved), collapsed.declined["format"]) == (["collapse"], "too_large")
-    assert "format" in kept.saved and not kept.lossy
+    assert (list(collapsed.saved), collapsed.declined["textclean"]) == (["collapse"], "too_large")
+    assert "textclean" in kept.saved and not kept.lossy

@@ -90,7 +90,8 @@ def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) ->
     cold = not forecast.rewritten(0)
     if thread.turn <= settings.keep_turns:
         return None, Decision("too_young")
-    if not (cold or planner.pressed) and thread.turn % max(WARM_EVERY, thread.turn // 20):
+    every = max(1, thread.turn // 100) if planner.pressed else max(WARM_EVERY, thread.turn // 20)
+    if not (cold or too_long) and thread.turn % every:
         return None, Decision("not_due")
     found = gather(thread, situation.active, settings, components.coref, components.mask, planner.pressed)
     if situation.advice:
