@@ -68,6 +68,19 @@ async def test_a_user_who_always_pauses_gets_the_long_lifetime(proxy, provider):
     assert (stats["actual_usd"], provider.rejected) == (pytest.approx(provider.dollars), [])
 
 
+async def test_no_ping_keeps_a_short_cache_that_the_next_request_would_give_up(proxy, provider):
+    await slow_chat(Agent(proxy, provider, task=report(1, 40_000)), 12)
+    await proxy.start(pipeline=["keepalive"])
+    agent = Agent(proxy, provider, task=report(2, 40_000))
+    await agent.turn([Say("And then?")])
+    agent.answer("Go on.")
+    await proxy.start()
+    pinged = len(pings(provider))
+    await slow_chat(agent, 2)
+    assert len(pings(provider)) == pinged
+    assert [b'"1h"' in record.raw for record in provider.log[-2:]] == [False, True]
+
+
 @pytest.mark.parametrize("cap", ["thread_usd", "daily_usd"])
 async def test_the_long_lifetime_is_capped(proxy, provider, cap):
     await proxy.start(pipeline=["cachettl"], components={"cachettl": {cap: 0.1}})

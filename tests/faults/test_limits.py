@@ -1,20 +1,22 @@
 """The stated limits on size, nesting and concurrency."""
 
 import asyncio
+import gc
 import gzip
 import io
 import json
 import resource
 
 import pytest
-from fixtures.servers import until
+from fixtures.servers import free_port, until
 from support import HEADERS, Agent, extends, gather, turns
 
-from lowtide.simulator import Canned, Use
+from lowtide.core.turn import Inbound
+from lowtide.simulator import Canned, Cut, Use
 from lowtide.store.sql import zstd
 
 MB = 2**20
-CAP = 1000 * MB
+CAP = 1500 * MB
 
 
 @pytest.fixture
@@ -103,3 +105,26 @@ async def test_nesting_within_the_limit_keeps_the_journal(agent, provider):
     agent.answer("[" * 100_000 + "]" * 100_000)
     await agent.work(1)
     assert extends(turns(provider)[-1].prompt, turns(provider)[-2].prompt)
+
+
+async def test_a_request_that_went_wrong_is_freed_without_a_collection(proxy, provider, replica):
+    """Collections are rare, and go by the number of objects, not their size."""
+
+    def cut(event):
+        raise Cut
+
+    agent, nowhere = Agent(proxy, provider), await replica(f"http://127.0.0.1:{free_port()}")
+    gc.collect()
+    gc.disable()
+    try:
+        assert (await proxy.post(b'{"messages": ['))[0] == 400
+        assert (await nowhere.post(agent.body()))[0] == 502
+        provider.gate = cut
+        await agent.send()
+        provider.gate = lambda event: asyncio.sleep(0.05)
+        (await proxy.http.post("/v1/messages", json=agent.body(), headers=HEADERS)).close()
+        await until(lambda: proxy.gateway.engine.totals["errors/client_left"])
+        await asyncio.gather(proxy.wait(0), nowhere.wait(0))
+        assert not [found for found in gc.get_objects() if isinstance(found, Inbound) and found.body]
+    finally:
+        gc.enable()

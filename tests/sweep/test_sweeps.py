@@ -72,6 +72,15 @@ async def test_no_evidence_is_not_read_as_unused(agent):
     assert secret(2) not in agent.seen.text
 
 
+async def test_an_output_that_only_repeats_known_names_is_not_taken_for_prose(agent):
+    names, lines = [f"berth_{number}" for number in range(40)], report(0).split("\n")[1:]
+    listing = "\n".join(f"{line} {name}" for line, name in zip(lines, names * 3, strict=False))
+    agent.history[0]["content"][0]["text"] += " ".join(["", *names])
+    await agent.run(listing)
+    await come_back(agent)
+    assert secret(0) not in agent.seen.text
+
+
 async def test_mask_sweeps_by_age_alone(agent, proxy):
     await proxy.start(pipeline=["mask"], components={"mask": {"after_turns": 10}})
     await come_back(agent, 14)

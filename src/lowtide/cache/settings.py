@@ -13,7 +13,7 @@ class KeepAliveSettings(Section, frozen=True):
     daily_usd: Annotated[float, Meta(ge=0, description="The most that a tenant's pings may cost in 24 hours.")] = 10.0
     max_loss: Annotated[
         float, Meta(ge=0, description="The share by which pings on a long shot may leave a thread dearer than direct.")
-    ] = 0.04
+    ] = 0.02
     subscriptions: Annotated[
         bool, Meta(description="Ping on a subscription login too, where it spends the plan's allowance.")
     ] = False

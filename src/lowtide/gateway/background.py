@@ -40,9 +40,10 @@ class Background:
         """Runs blocking work on a thread, so that no stream waits for it."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         if not self._free and len(self._workers) < THREADS:
-            self._workers.append(SimpleQueue())
-            self._free.append(self._workers[-1])
-            Thread(target=self._work, args=(self._workers[-1],), name="lowtide", daemon=True).start()
+            jobs: SimpleQueue[Job | None] = SimpleQueue()
+            Thread(target=self._work, args=(jobs,), name="lowtide", daemon=True).start()
+            self._workers.append(jobs)
+            self._free.append(jobs)
         if self._free:
             self._free.pop().put((future, function, args))
         else:
@@ -63,6 +64,7 @@ class Background:
             outcome = partial(future.set_exception, error)
         with suppress(RuntimeError):  # the loop has closed
             future.get_loop().call_soon_threadsafe(self._deliver, jobs, future, outcome)
+        del future, outcome  # an error's traceback holds this frame, and a cycle would hold the request
 
     def _deliver(self, jobs: SimpleQueue[Job | None], future: asyncio.Future[Any], outcome: Callable[[], None]) -> None:
         if not future.cancelled():

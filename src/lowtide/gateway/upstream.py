@@ -43,6 +43,12 @@ def _tls(ca_file: str | None) -> ssl.SSLContext | bool:
     return context
 
 
+def _forget_frames(error: BaseException | None) -> None:
+    """aiohttp keeps its errors in cycles, and through their frames each would keep a request until a collection."""
+    while error:
+        error.__traceback__, error = None, error.__cause__
+
+
 class Upstream:
     """Use it as an async context manager. It follows no redirect and keeps no cookie."""
 
@@ -86,4 +92,5 @@ class Upstream:
             cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
             if isinstance(error, aiohttp.ClientHttpProxyError):
                 cause = f"the network's proxy answered {error.status}"
+            _forget_frames(error)
             raise Unreachable(f"no complete answer from {url.host}: {cause}") from None

@@ -67,7 +67,7 @@ def gather(
         record = index.record(item.key) if item.output else None
         if record and record.spent == "failed_run" and "failed_run" in active:
             component = "failed_run"
-        elif (not record or record.kind in kinds or record.spent) and "coref" in active:
+        elif (not record or record.kind in kinds or record.spent or record.familiar) and "coref" in active:
             component = "coref"
         else:
             component = "mask" if thread.turn - item.turn >= by_age.after_turns and "mask" in active else last_resort

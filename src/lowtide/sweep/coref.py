@@ -25,6 +25,8 @@ BULKY_INPUT = 400
 SELF_EXPLAINING = {Shape.SYMBOL, Shape.LONG, Shape.FILE}
 """A bare hash or number tells a model nothing, so those are never listed: they stay on their lines."""
 TYPICAL_LINE = 60
+NAMED_EVERY = 300
+"""Text with fewer names than one in so many characters is prose, of which the index can tell nothing."""
 MAX_NAMES = 5000
 """Bounds the memory that one dump of data takes. No residue could list so many."""
 
@@ -55,6 +57,8 @@ class Record(Struct, frozen=True):
     later_turns: int
     kind: Kind
     spent: Spent | None
+    familiar: bool = False
+    """It is `opaque` because the thread knew its names already, and not for want of any."""
 
 
 class Estimate(Struct, frozen=True):
@@ -145,7 +149,9 @@ class Index:
             kind = "unreferenced"
         else:
             kind = "open" if age < settings.closed_dist or item.refs >= settings.open_reps else "closed"
-        return Record(item.novel, item.refs, age, item.used / max(1, item.novel), turn - item.turn, kind, item.spent)
+        familiar = kind == "opaque" and len(item.names) * NAMED_EVERY >= len(item.text)
+        used = item.used / max(1, item.novel)
+        return Record(item.novel, item.refs, age, used, turn - item.turn, kind, item.spent, familiar)
 
     def estimate(self, key: Key) -> Estimate:
         choice = self._choose(self.items[key])
