@@ -18,12 +18,12 @@ test: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-# Opt-in: a conversation with a real llama.cpp server. It needs micromamba.
+# Opt-in: conversations with a real llama.cpp server. It needs micromamba.
 LOWTIDE_TEST_LLAMA ?= .clients/llama
 .PHONY: test-llama
 
 test-llama: .venv/installed $(LOWTIDE_TEST_LLAMA)/smollm2-135m-instruct.gguf
-	LOWTIDE_TEST_LLAMA=$(LOWTIDE_TEST_LLAMA) $(BIN)/pytest tests/clients/test_llama.py
+	LOWTIDE_TEST_LLAMA=$(LOWTIDE_TEST_LLAMA) $(BIN)/pytest tests/clients/test_llama.py tests/assist/test_llama.py $(ARGS)
 
 $(LOWTIDE_TEST_LLAMA)/smollm2-135m-instruct.gguf:
 	micromamba create -y -p $(abspath $(@D))/env -c conda-forge 'llama.cpp=*=cpu*'
