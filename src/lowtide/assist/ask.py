@@ -16,7 +16,7 @@ from lowtide.assist.settings import SWEEP
 from lowtide.cache.keepalive import TRANSIT, Idle
 from lowtide.core.conversation import Message
 from lowtide.core.engine import Engine
-from lowtide.core.journal import History
+from lowtide.core.history import History
 from lowtide.core.meter import Meter
 from lowtide.core.situation import Situation
 from lowtide.core.thread import Item, Step, Thread
@@ -108,7 +108,7 @@ class Ask(Struct, frozen=True):
         thread = Thread(turn.inbound.dialect, config.components.coref, steps)
         thread.terms, thread.standing = self.idle.offer.terms, self.idle.offer.standing
         return Situation(
-            history=History(tenant, turn.inbound.dialect, turn.request, [], [], [], {}),
+            history=History(tenant, turn.inbound.dialect, turn.request),
             thread=thread,
             model=turn.model,
             route=turn.route,
@@ -116,7 +116,6 @@ class Ask(Struct, frozen=True):
             now=self.now + TRANSIT,
             active=turn.active,
             meter=Meter(self.engine.timer),
-            marks={},
             aside=False,
         )
 

@@ -116,7 +116,8 @@ def _preamble(settings: ExtractSettings) -> str:
 
 def _caches(situation: Situation) -> bool:
     rules, rates = situation.model.rules, situation.model.rates(0)
-    asked = rules.implicit or situation.marks or situation.request.auto_mark or "cacheinject" in situation.active
+    marked = situation.history.marks or situation.request.auto_mark
+    asked = rules.implicit or marked or "cacheinject" in situation.active
     return bool(rules.cache_seconds and asked and rates and rates.read < rates.fresh)
 
 

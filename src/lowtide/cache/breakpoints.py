@@ -27,8 +27,9 @@ class Breakpoints(Struct, kw_only=True):
 
 def of_client(situation: Situation) -> Breakpoints:
     request, rules, tip = situation.request, situation.model.rules, len(situation.thread.steps) - 1
-    marks = ({HEAD: request.head_marks[-1]} if request.head_marks else {}) | situation.marks
-    used = len(request.head_marks) + sum(len(situation.history.stamps[at].marks) for at in situation.marks)
+    history = situation.history
+    marks = ({HEAD: request.head_marks[-1]} if request.head_marks else {}) | history.marks
+    used = len(request.head_marks) + sum(len(history.stamps[at].marks) for at in history.marks)
     if request.auto_mark or (rules.implicit and rules.cache_seconds):
         marks[tip] = request.auto_mark or rules.cache_seconds
         used += 1

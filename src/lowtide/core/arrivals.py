@@ -7,6 +7,7 @@ from lowtide.assist.settings import ASSISTED
 from lowtide.cache import split
 from lowtide.config import Config
 from lowtide.core import journal, links, shaping
+from lowtide.core.history import extend
 from lowtide.core.journal import Journal, encode
 from lowtide.core.ports import Batch, Nodes, Row
 from lowtide.core.records import Arrival, Terms
@@ -92,7 +93,7 @@ class Arrivals:
 
     def _split(self, situation: Situation, batch: Batch) -> str:
         request, tenant = situation.request, situation.history.tenant
-        key, cuts = journal.extend(b"system", request.head.tools.encode()), split.cuts(request.system)
+        key, cuts = extend(b"system", request.head.tools.encode()), split.cuts(request.system)
         stored = self._journal.read(tenant, [key]).get(key, {}).get("system", b'[[], ""]')
         earlier, cut = msgspec.json.decode(stored, type=tuple[list[str], str])
         if cut not in cuts:

@@ -16,7 +16,7 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
     thread, request, dialect = situation.thread, situation.request, inbound.dialect
     standing, hands_off = thread.standing, thread.terms.observe or inbound.bypass or inbound.compacting
     entries = outgoing.entries(thread, situation.history)
-    for position in situation.marks.keys() - thread.folded if plan.long else ():
+    for position in situation.history.marks.keys() - thread.folded if plan.long else ():
         entries[position] = dialect.retime(entries[position], plan.all[position])
     for position in plan.added:
         if position > HEAD and entries[position] and (marked := dialect.mark(entries[position], plan.all[position])):

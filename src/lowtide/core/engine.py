@@ -15,7 +15,8 @@ from lowtide.config import Config
 from lowtide.core import departure, journal
 from lowtide.core.advice import Advice, Consult
 from lowtide.core.arrivals import Arrivals
-from lowtide.core.journal import History, Journal, Resumed, encode
+from lowtide.core.history import Hasher, History
+from lowtide.core.journal import Journal, Resumed, encode
 from lowtide.core.meter import Meter
 from lowtide.core.ports import Batch, Line, Row, Store
 from lowtide.core.records import Sweep, Terms
@@ -48,6 +49,7 @@ class Engine:
     def __init__(self, config: Config, store: Store, timer: Callable[[], float]) -> None:
         self.config, self.store, self.timer = config, store, timer
         self.journal = Journal(store, config.components.coref, config.held_mb * 1_000_000)
+        self._hash = Hasher()
         self._active = frozenset(config.active)
         self.advisor: Callable[[Inbound, Batch], Advice] | None = None
         """Set by a host that can make the calls of `Consult`."""
@@ -66,12 +68,16 @@ class Engine:
             known = self._lessons[tenant] = lessons.Lessons(counts)
         return known
 
-    def record(self, tenant: str, terms: Terms, line: Line, rows: Sequence[Row] = (), tip: bytes | None = None) -> None:
+    def record(self, tenant: str, terms: Terms, line: Line, rows: Sequence[Row] = ()) -> None:
         """Books what has happened on a thread."""
+        self.journal.record(self.enter(tenant, terms, line, rows))
+
+    def enter(self, tenant: str, terms: Terms, line: Line, rows: Sequence[Row], tip: bytes | None = None) -> Batch:
+        """Learns from what has happened on a thread, and returns what the journal is to record of it."""
         self.lessons(tenant, line.at).learn(line.counts)
         self.totals.update(line.counts)
         batch = Batch(tenant=tenant, now=line.at, thread=terms.thread, conversation=terms.conversation, tip=tip)
-        self.journal.record(replace(batch, rows=[*rows], lines=[line]))
+        return replace(batch, rows=[*rows], lines=[line])
 
     def head_was_warm(self, turn: Turn) -> bool:
         """Whether some thread had lately sent the same tools and system prompt: they keep it cached for one another."""
@@ -102,7 +108,7 @@ class Engine:
             raise Refused(request.refusal)
         # A 400 may have had another cause, so clearing is given up for good only after this attempt has succeeded.
         commit = commit and refused != "clearing"
-        history = self.journal.hash(inbound.tenant, inbound.dialect, request)
+        history = self._hash(inbound.tenant, inbound.dialect, request)
         for _ in range(ATTEMPTS):
             resumed = self.journal.resume(history, borrow=commit and not _is_aside(history))
             before, passive = list(resumed.thread.steps), "store_down" if resumed.store_down else passive
@@ -139,7 +145,6 @@ class Engine:
             now=now,
             active=frozenset() if passive else self._active,
             meter=Meter(self.timer),
-            marks={at: stamp.marks[-1] for at, stamp in enumerate(history.stamps) if stamp.marks},
             aside=_is_aside(history),
             compacting=inbound.compacting,
             refused=refused,
@@ -179,7 +184,7 @@ class Engine:
             batch.conversation = thread.terms.conversation or batch.thread
             batch.tip = history.keys[-1] if thread.terms.thread and not situation.aside else None
             if passive:  # a commit that failed may yet have gone through: what leaves now is what counts
-                self.journal.record(batch, "keep" if resumed.store_down else "replace")
+                self.journal.record(batch, otherwise="keep" if resumed.store_down else "replace")
             else:
                 self.journal.commit(batch)
         if commit and not situation.aside:

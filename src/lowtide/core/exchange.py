@@ -1,6 +1,7 @@
 """One turn's traffic with the provider: the rounds that answer expand calls, and the books at its end."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -9,9 +10,10 @@ from lowtide.cache.keepalive import Idle
 from lowtide.core import expand, journal, links
 from lowtide.core.arrivals import named
 from lowtide.core.engine import Engine
+from lowtide.core.history import extend
 from lowtide.core.journal import encode
 from lowtide.core.markers import original_id
-from lowtide.core.ports import Line, Row
+from lowtide.core.ports import Batch, Line, Row
 from lowtide.core.records import Offer, Rounds, Standing, Terms
 from lowtide.core.turn import Turn
 from lowtide.dialects.base import Answer, Refusal, Reply, Splicer, Usage
@@ -34,6 +36,8 @@ class Exchange:
         self.done = False
         self.idle: Idle | None = None
         """Once done, what a keep-alive timer needs."""
+        self.keep: Callable[[Batch], None] = engine.journal.record
+        """Where its books go."""
         self._rounds: list[books.Round] = []
         self._hidden: list[bytes] = []
         self._hidden_calls = 0
@@ -147,7 +151,7 @@ class Exchange:
             return self.splicer.finish()
         turn = self.turn
         seen = turn.inbound.dialect.read(self.splicer.seen())
-        key = journal.extend(turn.key, seen.stamp.digest)
+        key = extend(turn.key, seen.stamp.digest)
         rounds = Rounds((*self._hidden, entry), pending, self._blame()) if self._hidden or pending else None
         first = observed.shadow(turn, reply) if turn.terms.observe else self._rounds[0].reply
         standing = books.standing_after(turn, first, [call.name for call in seen.calls])
@@ -165,7 +169,7 @@ class Exchange:
                 alias = encode(replace(offer, stored_as=reply.id))
                 quotes.append(Row(journal.link_key(shown.encode()), "held", alias, "replace"))
         self.done = True
-        self._engine.record(turn.inbound.tenant, terms, line, [row, *quotes], None if turn.aside else key)
+        self.keep(self._engine.enter(turn.inbound.tenant, terms, line, [row, *quotes], None if turn.aside else key))
         if standing.wait:
             self.idle = Idle(turn, self.wire, row, offer, finished=turn.request.subagent and not reply.has_client_calls)
         return self.splicer.finish()
@@ -187,7 +191,7 @@ class Exchange:
         if self._hidden:
             begun = encode(Rounds((*self._hidden, self._rounds[-1].reply.entry), blame=self._blame()))
             rows.append(Row(turn.key, f"cut:{original_id(begun)}", begun, "replace"))
-        self._engine.record(turn.inbound.tenant, terms, self._line(terms, None), rows)
+        self.keep(self._engine.enter(turn.inbound.tenant, terms, self._line(terms, None), rows))
 
     def _blame(self) -> str:
         return next(round.blame for round in self._rounds if round.blame)

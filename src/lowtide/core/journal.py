@@ -7,24 +7,19 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import accumulate, repeat
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from xxhash import xxh3_128_digest
 
-from lowtide.core.conversation import Message, Stamp
+from lowtide.core.conversation import Stamp
+from lowtide.core.history import History, extend
 from lowtide.core.ports import Batch, Nodes, Store
 from lowtide.core.records import Arrival, Offer, Rounds, Sweep, Terms
 from lowtide.core.thread import Step, Thread
-from lowtide.dialects.base import Dialect, Request
-from lowtide.dialects.wire import Unreadable
 from lowtide.errors import StoreDown
 from lowtide.sweep import coref
 
-STAMPS = 50_000
-"""Stamps remembered in each of two generations."""
 NEAR = 8
 """A request usually extends a held thread by fewer messages than this."""
 RECENT_OFFERS = 2_000
@@ -38,34 +33,8 @@ _sweep = msgspec.json.Decoder(Sweep).decode
 _terms = msgspec.json.Decoder(Terms).decode
 
 
-def extend(key: bytes, digest: bytes) -> bytes:
-    return xxh3_128_digest(key + digest)
-
-
 def link_key(quoted: bytes) -> bytes:
     return extend(b"link", quoted)
-
-
-class History(Struct):
-    """A request's messages, hashed."""
-
-    tenant: str
-    dialect: Dialect
-    request: Request
-    hashes: list[bytes]
-    """Of each entry's bytes."""
-    stamps: list[Stamp]
-    keys: list[bytes]
-    parsed: dict[int, Message]
-    reasonings: list[str] = []
-
-    def message(self, position: int) -> Message:
-        if position not in self.parsed:
-            try:
-                self.parsed[position] = self.dialect.read(self.request.entries[position])
-            except Unreadable:  # it passes through, for the provider to judge
-                self.parsed[position] = Message("system", Stamp(self.hashes[position]))
-        return self.parsed[position]
 
 
 class Resumed(Struct):
@@ -154,31 +123,12 @@ class Journal:
     def __init__(self, store: Store, evidence: coref.Settings, held_bytes: int) -> None:
         self._store, self._evidence, self._budget = store, evidence, held_bytes
         self._lock = threading.Lock()
-        self._stamps: dict[bytes, Stamp] = {}
-        self._older_stamps: dict[bytes, Stamp] = {}
         self._held: OrderedDict[bytes, Thread] = OrderedDict()
         self._held_bytes = 0
         self._recent: OrderedDict[bytes, dict[str, bytes]] = OrderedDict()
         """The latest offers, so that a held thread can go on while the store is down."""
         self._unsaved: list[Batch] = []
         self._flushing = threading.Lock()
-
-    def hash(self, tenant: str, dialect: Dialect, request: Request) -> History:
-        seed = xxh3_128_digest(encode((tenant, dialect.name, request.held)))
-        salt = int.from_bytes(seed[:8])  # tenants share nothing, not even by a collision
-        history = History(
-            tenant, dialect, request, list(map(xxh3_128_digest, request.entries, repeat(salt))), [], [], {}
-        )
-        if len(self._stamps) > STAMPS:
-            self._stamps, self._older_stamps = {}, self._stamps
-        stamps, older = self._stamps, self._older_stamps
-        history.stamps = [
-            stamps.get(hash) or stamps.setdefault(hash, older.get(hash) or history.message(position).stamp)
-            for position, hash in enumerate(history.hashes)
-        ]
-        history.reasonings = [stamp.reasoning for stamp in history.stamps]
-        history.keys = list(accumulate([stamp.digest for stamp in history.stamps], extend, initial=seed))[1:]
-        return history
 
     def resume(self, history: History, borrow: bool) -> Resumed:
         """The known start of a history, and the nodes after it. Raises `StoreDown` if they cannot be had.
@@ -266,25 +216,26 @@ class Journal:
         """Stores decisions before the request that carries them leaves, or raises `Conflict` or `StoreDown`."""
         self._store.write(batch)
 
-    def record(self, batch: Batch, otherwise: str = "keep") -> None:
+    def record(self, *batches: Batch, otherwise: str = "keep") -> None:
         """Stores what happens whether or not the store is there: if it is not, as soon as it is back.
 
         A row that should have been the first is then written with `otherwise` as its `on_conflict`.
         """
         with self._lock:
-            for row in batch.rows:
+            for row in (row for batch in batches for row in batch.rows):
                 if row.slot.startswith("offer:"):
                     self._recent.setdefault(row.key, {})[row.slot] = row.value
             while len(self._recent) > RECENT_OFFERS:
                 self._recent.popitem(last=False)
         try:
             self.flush()
-            self._store.write(batch)
+            self._store.write(*batches)
         except StoreDown:
             if len(self._unsaved) >= UNSAVED_BATCHES:
                 raise
-            rows = [replace(row, on_conflict=otherwise) if row.on_conflict == "fail" else row for row in batch.rows]
-            self._unsaved.append(replace(batch, rows=rows))
+            for batch in batches:
+                rows = [replace(r, on_conflict=otherwise) if r.on_conflict == "fail" else r for r in batch.rows]
+                self._unsaved.append(replace(batch, rows=rows))
 
     @property
     def behind(self) -> bool:

@@ -1,7 +1,7 @@
 """Recognises a history that continues another after the client's compaction, by what it quotes of a reply."""
 
 from lowtide.core.conversation import Message
-from lowtide.core.journal import History
+from lowtide.core.history import History
 
 MIN_LINE = 60
 SUMMARY_CHARS = 400

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from lowtide.core.conversation import Message
-from lowtide.core.journal import History
+from lowtide.core.history import History
 from lowtide.core.thread import Thread
 from lowtide.dialects.base import Entry
 

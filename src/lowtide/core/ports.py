@@ -70,8 +70,8 @@ class Store(Protocol):
 
     def read(self, tenant: str, keys: Sequence[bytes]) -> Nodes: ...
 
-    def write(self, batch: Batch) -> None:
-        """Raises `Conflict` if a row that must be the first is not."""
+    def write(self, *batches: Batch) -> None:
+        """All in one transaction. Raises `Conflict` if a row that must be the first is not."""
 
     def original(self, tenant: str, id: str) -> Original | None: ...
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from lowtide.core.advice import Advice
-from lowtide.core.journal import History
+from lowtide.core.history import History
 from lowtide.core.markers import Markers
 from lowtide.core.meter import Meter
 from lowtide.core.thread import Thread
@@ -25,8 +25,6 @@ class Situation(Struct, kw_only=True):
     active: frozenset[str]
     """The components that may make new decisions."""
     meter: Meter
-    marks: dict[int, int]
-    """The client's breakpoints in the history: a lifetime by position."""
     aside: bool
     """Nothing will extend this request."""
     compacting: Markers | None = None

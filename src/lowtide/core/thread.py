@@ -3,10 +3,10 @@
 A thread is a fold over its steps and nothing else, so any process that reads the same rows forwards the same bytes.
 """
 
+from array import array
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import accumulate
 from threading import Lock
 
 from msgspec import Struct
@@ -74,6 +74,7 @@ class Thread:
         """Characters that the client sent."""
         self.sizes: list[int] = []
         """Characters that the model reads at each position."""
+        self._ends = array("q")
         self.edits: dict[int, Edit] = {}
         self.folded: set[int] = set()
         """The positions that are no longer sent."""
@@ -108,8 +109,12 @@ class Thread:
             while self._unindexed:
                 self._unindexed.popleft()()
 
-    def ends(self) -> list[int]:
-        return list(accumulate(self.sizes))
+    def ends(self) -> Sequence[int]:
+        """Characters that the model reads up to and including each position."""
+        ends = self._ends
+        for size in self.sizes[len(ends) :]:
+            ends.append(size + (ends[-1] if ends else 0))
+        return ends[:]
 
     def call(self, call_id: str) -> Call | None:
         """The call that an output arriving now answers."""
@@ -220,5 +225,6 @@ class Thread:
 
     def _credit(self, position: int, component: str, chars: int, acts: int = 1) -> None:
         self.sizes[position] -= chars
+        del self._ends[position:]
         before = self.tally.get(component, (0, 0))
         self.tally[component] = before[0] + acts, before[1] + chars

@@ -5,9 +5,11 @@ looks inside one. A dialect groups elements so that a whole model reply is exact
 """
 
 from collections.abc import Mapping, Sequence
+from operator import add
 from typing import Any, Literal, Protocol
 
 from msgspec import Raw, Struct
+from msgspec.structs import astuple
 
 from lowtide.core.conversation import Call, Message
 from lowtide.dialects.wire import Fields
@@ -135,10 +137,10 @@ class Usage(Struct, frozen=True, array_like=True):
 
     @property
     def input(self) -> int:
-        return self.fresh + self.cached
+        return self.fresh + self.read + self.written + self.written_long
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
+        return Usage(*map(add, astuple(self), astuple(other)))
 
 
 class Reply(Struct, frozen=True, kw_only=True):

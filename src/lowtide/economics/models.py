@@ -2,10 +2,11 @@
 
 import re
 from functools import lru_cache
+from operator import mul
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from lowtide.core.settings import Section
 from lowtide.dialects.base import Usage
@@ -14,7 +15,7 @@ Price = Annotated[float, Meta(ge=0)]
 
 
 class Rates(Struct, frozen=True):
-    """Dollars per token."""
+    """Dollars per token, in the order of `Usage`."""
 
     fresh: float
     read: float
@@ -23,7 +24,7 @@ class Rates(Struct, frozen=True):
     output: float
 
     def cost(self, usage: Usage) -> float:
-        return float(sum(getattr(self, name) * getattr(usage, name) for name in self.__struct_fields__))
+        return float(sum(map(mul, astuple(self), astuple(usage))))
 
     @property
     def rewrite_factor(self) -> float:
@@ -105,7 +106,10 @@ class Model(Struct, frozen=True):
     """The rates for a prompt longer than so many tokens, in rising order. Empty if the prices are unknown."""
 
     def rates(self, tokens: int) -> Rates | None:
-        return next((rates for start, rates in reversed(self.tiers) if tokens > start or not start), None)
+        for start, rates in reversed(self.tiers):
+            if tokens > start or not start:
+                return rates
+        return None
 
     def cost(self, usage: Usage) -> float | None:
         rates = self.rates(usage.input)

@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+from _thread import LockType
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
-from threading import Thread
+from queue import Empty, SimpleQueue
+from threading import Lock, Thread
 from typing import Any, TypeVar, TypeVarTuple
+
+from msgspec import Struct, field
 
 from lowtide.errors import StoreDown
 
@@ -21,60 +24,88 @@ THREADS = 8
 log = logging.getLogger(__name__)
 
 
-Job = tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]
+class _Job(Struct):
+    work: Callable[[], Any]
+    future: asyncio.Future[Any]
+    claim: LockType = field(default_factory=Lock)
+    """Taken by the loop when it stops standing by, or else by the worker when it has finished."""
+    outcomes: SimpleQueue[Callable[[], None]] = field(default_factory=SimpleQueue)
+
+
+_Worker = SimpleQueue[_Job | None]
 
 
 class Background:
-    """Its threads are its own. A `ThreadPoolExecutor` adds a second future to each hand-over, which a request makes
-    twice, and refuses work once the main thread has ended, while a library's callers may still be running.
+    """Its threads are its own. A `ThreadPoolExecutor` adds a second future to each hand-over, and refuses work once
+    the main thread has ended, while a library's callers may still be running.
+
+    The loop starts one job in each of its rounds, and stands by for up to `stand_by` seconds. If both ran, each of
+    their system calls would pass the interpreter's lock to the other, which takes a quarter of a busy process's time.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stand_by: float = 0.0) -> None:
+        self._stand_by = stand_by
         self._tasks: set[asyncio.Future[Any]] = set()
-        self._workers: list[SimpleQueue[Job | None]] = []
-        self._free: list[SimpleQueue[Job | None]] = []
+        self._workers: list[_Worker] = []
+        self._free: list[_Worker] = []
         """The last to finish is the first to be used: its memory is still in the processor's cache."""
-        self._waiting: deque[Job] = deque()
+        self._waiting: deque[_Job] = deque()
+        self._starting = False
+
+    @property
+    def idle(self) -> bool:
+        return not self._waiting and len(self._free) == len(self._workers)
 
     def call(self, function: Callable[[*Args], T], *args: *Args) -> asyncio.Future[T]:
-        """Runs blocking work on a thread, so that no stream waits for it."""
+        """Runs blocking work on a thread, so that no stream waits long for it."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        if not self._free and len(self._workers) < THREADS:
-            jobs: SimpleQueue[Job | None] = SimpleQueue()
-            Thread(target=self._work, args=(jobs,), name="lowtide", daemon=True).start()
-            self._workers.append(jobs)
-            self._free.append(jobs)
-        if self._free:
-            self._free.pop().put((future, function, args))
-        else:
-            self._waiting.append((future, function, args))
+        self._waiting.append(_Job(partial(function, *args), future))
+        self._start_soon()
         return future
 
-    def _work(self, jobs: SimpleQueue[Job | None]) -> None:
-        while job := jobs.get():
-            self._run(jobs, *job)
+    def _start_soon(self) -> None:
+        if self._waiting and not self._starting and (self._free or len(self._workers) < THREADS):
+            self._starting = True
+            asyncio.get_running_loop().call_soon(self._start)
+
+    def _start(self) -> None:
+        self._starting = False
+        if not (job := self._waiting.popleft()).future.cancelled():
+            (worker := self._free.pop() if self._free else self._hire()).put(job)
+            with suppress(Empty):
+                return self._deliver(worker, job, job.outcomes.get(timeout=self._stand_by))
+            if not job.claim.acquire(blocking=False):
+                return self._deliver(worker, job, job.outcomes.get())
+        return self._start_soon()
+
+    def _hire(self) -> _Worker:
+        worker = _Worker()
+        Thread(target=self._work, args=(worker,), name="lowtide", daemon=True).start()
+        self._workers.append(worker)
+        return worker
+
+    def _work(self, worker: _Worker) -> None:
+        while job := worker.get():
+            self._run(worker, job)
             del job  # it holds a request
 
-    def _run(
-        self, jobs: SimpleQueue[Job | None], future: asyncio.Future[T], function: Callable[..., T], args: Any
-    ) -> None:
+    def _run(self, worker: _Worker, job: _Job) -> None:
         try:
-            outcome = partial(future.set_result, function(*args))
+            outcome = partial(job.future.set_result, job.work())
         except Exception as error:
-            outcome = partial(future.set_exception, error)
-        with suppress(RuntimeError):  # the loop has closed
-            future.get_loop().call_soon_threadsafe(self._deliver, jobs, future, outcome)
-        del future, outcome  # an error's traceback holds this frame, and a cycle would hold the request
-
-    def _deliver(self, jobs: SimpleQueue[Job | None], future: asyncio.Future[Any], outcome: Callable[[], None]) -> None:
-        if not future.cancelled():
-            outcome()
-        while self._waiting and self._waiting[0][0].cancelled():
-            self._waiting.popleft()
-        if self._waiting:
-            jobs.put(self._waiting.popleft())
+            outcome = partial(job.future.set_exception, error)
+        if job.claim.acquire(blocking=False):
+            job.outcomes.put(outcome)
         else:
-            self._free.append(jobs)
+            with suppress(RuntimeError):  # the loop has closed
+                job.future.get_loop().call_soon_threadsafe(self._deliver, worker, job, outcome)
+        del job, outcome  # an error's traceback holds this frame, and a cycle would hold the request
+
+    def _deliver(self, worker: _Worker, job: _Job, outcome: Callable[[], None]) -> None:
+        if not job.future.cancelled():
+            outcome()
+        self._free.append(worker)
+        self._start_soon()
 
     def spawn(self, work: Awaitable[Any]) -> None:
         task = asyncio.ensure_future(work)

@@ -21,6 +21,7 @@ from lowtide.dialects.wire import Unreadable
 from lowtide.economics import models
 from lowtide.errors import StoreDown
 from lowtide.gateway.background import Background
+from lowtide.gateway.bookings import Bookings
 from lowtide.gateway.ports import Clock, Send, Start, Unreachable
 from lowtide.gateway.timers import Timers
 from lowtide.ledger import books
@@ -31,7 +32,9 @@ Parts = AsyncGenerator[Start | bytes, None]
 
 ROLL_UP_EVERY = 200
 SPARE_SECONDS = 0.1
-"""By then the provider is the one at work. After a quicker reply, spare time comes at the turn's end."""
+"""By then the provider is the one at work. After a quicker reply, spare time comes at the turn's end, if at all."""
+STAND_BY_SECONDS = 0.004
+"""Longer than a usual turn takes. Across a network, most of a job is waiting, and the loop has better to do."""
 CLOSE_SECONDS = 5
 CATCH_UP_SECONDS = 0.25
 HEAVY_BYTES = 8_000_000
@@ -74,12 +77,11 @@ class Gateway:
     def __init__(self, config: Config, store: SqlStore, clock: Clock) -> None:
         self.config, self.store, self.clock = config, store, clock
         self.engine = Engine(config, store, time.perf_counter)
-        self.background = Background()
+        self.background = Background(STAND_BY_SECONDS if store.engine.name == "sqlite" else 0)
         self._timers = Timers(self.engine, clock, self.background)
         self._turns, self._assistant = 0, None
         self._heavy, self._catching_up = asyncio.Lock(), False
-        self._bookings: dict[asyncio.Future[bytes], str] = {}
-        """Replies that have ended and are still being booked, with their tenants."""
+        self.bookings = Bookings(self.engine, self.background, self._rest)
         if any(name in ASSISTED for name in config.active):
             from lowtide.assist.assistant import Assistant  # the other presets need none of it
 
@@ -142,7 +144,7 @@ class Gateway:
 
     async def _advised(self, inbound: Inbound, send: Send) -> Turn:
         began = time.perf_counter()
-        await self.booked(inbound.tenant)
+        await self.bookings.wait(inbound.tenant)
         try:
             return await self._open(inbound, began=began)
         except Consult as wanted:
@@ -188,7 +190,7 @@ class Gateway:
                 except Unreachable as problem:
                     start, body = error(dialect, 502, str(problem))
                 if start.status == 200 and (end := exchange.end_early()) is not None:
-                    ending = self._book_later(exchange, send)
+                    ending = self.bookings.add(exchange, send)
                     body, over = end, True
                 elif start.status == 200:
                     ending = asyncio.ensure_future(self._end_round(exchange, send))
@@ -211,22 +213,14 @@ class Gateway:
 
     async def _end_round(self, exchange: Exchange, send: Send) -> bytes:
         owed = await self.background.call(exchange.end_round)
+        self._rest(exchange, send)
+        return owed
+
+    def _rest(self, exchange: Exchange, send: Send) -> None:
         if exchange.idle:
             self._timers.start(exchange.idle, send)
             if self._assistant:
                 self._assistant.after_reply(exchange.idle, send)
-        return owed
-
-    def _book_later(self, exchange: Exchange, send: Send) -> asyncio.Future[bytes]:
-        booking = asyncio.ensure_future(self._end_round(exchange, send))
-        self._bookings[booking] = exchange.turn.inbound.tenant
-        booking.add_done_callback(self._bookings.pop)
-        return booking
-
-    async def booked(self, tenant: str | None) -> None:
-        """Returns when the replies that a tenant has had are in the journal and the ledger. No tenant means all."""
-        if bookings := [booking for booking, owner in self._bookings.items() if tenant in (None, owner)]:
-            await asyncio.wait(bookings, timeout=self.config.deadline_seconds)
 
     def _in_spare_time(self, turn: Turn) -> None:
         if work := turn.spare_time:
@@ -248,7 +242,8 @@ class Gateway:
             await ending
         if not exchange.done:
             await self.background.call(exchange.abort, why)
-        self._in_spare_time(exchange.turn)
+        if self.background.idle:
+            self._in_spare_time(exchange.turn)
         if self.engine.journal.behind and not self._catching_up:
             self._catching_up = True
             await self._catch_up()

@@ -4,7 +4,7 @@ import os
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, lru_cache
 from ipaddress import ip_address
 from urllib.request import getproxies, proxy_bypass
 
@@ -22,6 +22,7 @@ TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=900)
 """A reply that is not streamed may take ten minutes to begin."""
 
 
+@lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback

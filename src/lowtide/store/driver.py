@@ -37,6 +37,7 @@ class Statements:
         self.put_thread = self._text(thread.on_conflict_do_update(index_elements=threads.primary_key, set_=moved))
         line: dict[Any, Any] = {column: bindparam(column.name) for column in ledger.c if not column.primary_key}
         self.put_line = self._text(ledger.insert().inline().values(line))
+        self.writes = self.put_thread, *self.put_row.values(), self.put_original, self.put_line
         self._get_rows = cache(self._compile_get_rows)
 
     def _text(self, statement: ClauseElement) -> str:

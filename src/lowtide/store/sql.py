@@ -46,22 +46,28 @@ class SqlStore(Database):
                     nodes.setdefault(key, {})[slot] = value
         return nodes
 
-    def write(self, batch: Batch) -> None:
-        sql, owner = self._sql, {"tenant": batch.tenant, "conversation": batch.conversation}
-        steps: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        if batch.rows:
-            steps[sql.put_thread].append({**owner, "thread": batch.thread, "at": batch.now, "tip": batch.tip})
-        # In order of key, so that two replicas take their locks in the same order.
-        for (key, slot), row in sorted({(row.key, row.slot): row for row in batch.rows}.items()):
-            steps[sql.put_row[row.on_conflict]].append({**owner, "key": key, "slot": slot, "value": row.value})
-        for id, original in sorted({original.id: original for original in batch.originals}.items()):
-            value = zstd.compress(msgspec.msgpack.encode(original), level=1)
-            steps[sql.put_original].append({**owner, "id": id, "at": batch.now, "value": value})
-        for line in batch.lines:
-            steps[sql.put_line].append(_line(batch.tenant, line))
+    def write(self, *batches: Batch) -> None:
+        sql = self._sql
+        # By statement, and then by key. Of two rows with one key, the later stands.
+        steps: dict[str, dict[tuple[Any, ...], dict[str, Any]]] = {statement: {} for statement in sql.writes}
+        for batch in batches:
+            tenant = batch.tenant
+            owner: dict[str, Any] = {"tenant": tenant, "conversation": batch.conversation}
+            if batch.rows:
+                moved = {**owner, "thread": batch.thread, "at": batch.now, "tip": batch.tip}
+                steps[sql.put_thread][tenant, batch.thread, len(steps[sql.put_thread])] = moved
+            for row in batch.rows:
+                values = {**owner, "key": row.key, "slot": row.slot, "value": row.value}
+                steps[sql.put_row[row.on_conflict]][tenant, row.key, row.slot] = values
+            for original in batch.originals:
+                values = {**owner, "id": original.id, "at": batch.now, "value": _pack(original)}
+                steps[sql.put_original][tenant, original.id, batch.conversation] = values
+            for line in batch.lines:
+                steps[sql.put_line][len(steps[sql.put_line]),] = _line(tenant, line)
         with self.turn_to_write(), self.cursor() as cursor:
             for statement, rows in steps.items():
-                cursor.executemany(statement, rows)
+                if rows:  # in order, so that two replicas take their locks in the same order
+                    cursor.executemany(statement, [rows[key] for key in sorted(rows)])
 
     def original(self, tenant: str, id: str) -> Original | None:
         query = select(originals.c.value).where(originals.c.tenant == tenant, originals.c.id == id)
@@ -174,6 +180,10 @@ class SqlStore(Database):
         self.roll_up()
         with self.writing() as connection:
             connection.execute(delete(ledger).where(ledger.c.at < before, ledger.c.rolled_up))
+
+
+def _pack(original: Original) -> bytes:
+    return zstd.compress(msgspec.msgpack.encode(original), level=1)
 
 
 def _of(table: Table, tenant: str | None) -> ColumnElement[bool]:

@@ -17,7 +17,11 @@ class Scratch:
     def read(self, tenant: str, keys: Sequence[bytes]) -> Nodes:
         return {key: self._nodes[key] for key in keys if key in self._nodes}
 
-    def write(self, batch: Batch) -> None:
+    def write(self, *batches: Batch) -> None:
+        for batch in batches:
+            self._write(batch)
+
+    def _write(self, batch: Batch) -> None:
         if any(row.on_conflict == "fail" and row.slot in self._nodes.get(row.key, ()) for row in batch.rows):
             raise Conflict
         for row in batch.rows:
