@@ -15,8 +15,9 @@ MAX_TEXT = 500_000
 _WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
 _WORDS_ONLY = bytes(byte if byte in _WORD_BYTES else ord(" ") for byte in range(256))
 _FILE = re.compile(r"/([\w-]{2,60}\.[a-z]{1,4})(?![\w./-])", re.ASCII)
-# The gutter is what `cat -n`, grep or a diff puts before a line of a file.
-_GUTTER = r"(?: *+\d++[→\t:-]|[\w./]++(?:-(?!\d)[\w./]++)*+[:-]\d++[:-]|[+-])?+"
+# The gutter is what `cat -n`, grep or a diff puts before a line of a file. Its groups are not possessive: before
+# Python 3.11.5, such a group keeps what a failed repeat has consumed.
+_GUTTER = r"(?: *+\d++[→\t:-]|[\w./]++(?:-(?!\d)[\w./]++)*[:-]\d++[:-]|[+-])?"
 _LINE = re.compile(rf"\n{_GUTTER}[ \t]*+(.*)", re.ASCII)
 
 
