@@ -122,7 +122,7 @@ class Ask(Struct, frozen=True):
     def _returns(self, situation: Situation) -> float:
         """The chance that the thread goes on."""
         standing = self.idle.offer.standing
-        gaps = situation.lessons.gaps(standing.wait)
+        [gaps] = self.idle.turn.outlook.gaps(situation.lessons, standing.wait)
         later = gaps.later_than(self.now - standing.at)
         return later / (later + gaps.never)
 

@@ -117,8 +117,7 @@ def _against_long(situation: Situation, config: Config, plan: Breakpoints, forec
         if forecast.live and not (standing and standing.pinged):
             return "warm"
         max_pings = config.components.keepalive.max_pings * ("keepalive" in situation.active)
-        ahead = outlook(situation, forecast.ratio)
-        gain = long_lifetime_gain(ahead, forecast.tokens, situation.lessons, rules, rates, max_pings)
+        gain = long_lifetime_gain(outlook(situation), forecast.tokens, situation.lessons, rules, rates, max_pings)
         given_up = forecast.cached * (rates.written - rates.read)  # a short entry is no help to a long one
         if situation.aside or gain <= given_up:
             return "cannot_repay"

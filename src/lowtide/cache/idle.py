@@ -1,12 +1,10 @@
 """The arithmetic of idle time: how long to keep pinging, and which cache lifetime is the better bet."""
 
-from functools import partial
-
 from msgspec import Struct
 
 from lowtide.core.situation import Situation
 from lowtide.economics.forecast import turns_left
-from lowtide.economics.lessons import Gaps, Lessons, wait_kind
+from lowtide.economics.lessons import ABSENCE, PAUSE, Gaps, Lessons, wait_kind
 from lowtide.economics.models import Rates, Rules
 from lowtide.sweep.candidates import COMPONENTS as SWEEPERS
 
@@ -14,6 +12,8 @@ MARGIN = 15
 """Seconds before expiry at which a ping leaves."""
 TURN_TOKENS = 1000
 """What a turn is taken to add before any has been seen."""
+DOUBT = 0.5
+"""Pauses added to those that a thread has shown and to those expected of it, so that the first counts only so much."""
 
 
 def best_pings(gaps: Gaps, idle: float, lifetime: int, ping: float, rewrite: float, limit: int) -> tuple[int, float]:
@@ -41,13 +41,35 @@ class Outlook(Struct, frozen=True):
     growth: float
     """Tokens that a turn adds."""
     sweeps: bool
+    pauses: int
+    absences: int
+
+    def gaps(self, lessons: Lessons, *waits: str) -> list[Gaps]:
+        """The tenant's waits of these kinds, corrected for how much more or less often this thread has paused."""
+        past = list(zip(map(lessons.gaps, self.kinds()), (self.turn - self.answered, self.answered), strict=True))
+        usual = [sum(count * gaps.later_than(seconds) for gaps, count in past) for seconds in (PAUSE, ABSENCE)]
+        pauses = (self.pauses + DOUBT) / (usual[0] + DOUBT)
+        absences = (self.absences + DOUBT) / (usual[1] * pauses + DOUBT)
+        return [lessons.gaps(wait).scaled(pauses, absences) for wait in waits]
+
+    def kinds(self) -> list[str]:
+        """Its waits for a tool, and for a person."""
+        return [wait_kind(["any"] * calls, self.answered > 0, self.has_tools) for calls in (self.has_tools, 0)]
 
 
-def outlook(situation: Situation, ratio: float) -> Outlook:
-    thread = situation.thread
-    growth = ((thread.weight - thread.steps[0].message.chars) / ratio + TURN_TOKENS) / (thread.turn + 1)
-    sweeps = situation.may_hide and not situation.active.isdisjoint(SWEEPERS)
-    return Outlook(thread.turn, thread.answered, situation.request.has_tools, growth, sweeps)
+def outlook(situation: Situation) -> Outlook:
+    thread, standing = situation.thread, situation.thread.standing
+    growth = ((thread.weight - thread.steps[0].message.chars) / situation.ratio + TURN_TOKENS) / (thread.turn + 1)
+    gap, pauses, absences = (situation.now - standing.at, standing.pauses, standing.absences) if standing else (0, 0, 0)
+    return Outlook(
+        turn=thread.turn,
+        answered=thread.answered,
+        has_tools=situation.request.has_tools,
+        growth=growth,
+        sweeps=situation.may_hide and not situation.active.isdisjoint(SWEEPERS),
+        pauses=pauses + (gap > PAUSE),
+        absences=absences + (gap > ABSENCE),
+    )
 
 
 def long_lifetime_gain(
@@ -55,8 +77,7 @@ def long_lifetime_gain(
 ) -> float:
     """The expected dollars saved over the rest of a thread if `tokens`, due to be written, get the long lifetime."""
     for_person = (ahead.answered + 0.2) / (ahead.turn + 2)
-    kind = partial(wait_kind, attended=ahead.answered > 0, has_tools=ahead.has_tools)
-    waits = (lessons.gaps(kind(["any"])), 1 - for_person), (lessons.gaps(kind([])), for_person)
+    waits = list(zip(ahead.gaps(lessons, *ahead.kinds()), (1 - for_person, for_person), strict=True))
 
     def idle_cost(lifetime: int, write: float) -> float:
         """Per token and turn."""

@@ -85,7 +85,7 @@ class Idle:
         kept = standing.cached - turn.sweepable / turn.forecast.ratio
         rewrite = kept * (rates.written_long if self._lifetime > turn.model.rules.cache_seconds else rates.written)
         rewrite -= self._chance_to_lengthen(engine, lessons, rates, kept)
-        gaps, limit = lessons.gaps(standing.wait), settings.max_pings - self._pings
+        [gaps], limit = turn.outlook.gaps(lessons, standing.wait), settings.max_pings - self._pings
         if not best_pings(gaps, now - standing.at, self._lifetime, price, rewrite - kept * rates.read, limit)[0]:
             return "cannot_repay" if limit > 0 else "max_pings"
         likely = gaps.later_than(now - standing.at) >= gaps.never

@@ -124,6 +124,9 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     """What the thread is waiting for."""
     late: int = 0
     """How many requests in a row came after the cache had expired."""
+    pauses: int = 0
+    absences: int = 0
+    """How many of its waits have outlasted about five minutes, and an hour."""
     long: bool = False
     """lowtide has chosen the long cache lifetime."""
     pinged: bool = False

@@ -4,21 +4,25 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from operator import mul
 
 PREFIX = "lessons/"
 MEMORY_SECONDS = 30 * 86400
 
-GAPS = (0, 285, 600, 1200, 1800, 3600, 7200, 14400, 43200)
+GAPS = (0, 285, 600, 1200, 1800, 3600, 7200, 14400, 43200, 86400)
 """The bounds, in seconds, of the spans in which a thread may come back. Later counts as never."""
+PAUSE, ABSENCE = GAPS[1], 3600
+"""A longer wait than the first is a pause; one longer than the second is an absence too."""
 # For each kind of wait: made-up observations in each span, and then of never. Real ones soon outweigh them.
 PRIORS: dict[str, tuple[float, ...]] = {
-    "tool": (150, 0.6, 0.3, 0.1, 0.1, 0.05, 0.0, 0.0, 1.0),
-    "tool_attended": (150, 1.2, 0.6, 0.3, 0.3, 0.1, 0.05, 0.05, 0.5),
-    "person": (4, 0.6, 0.4, 0.2, 0.2, 0.1, 0.1, 0.1, 3.0),
-    "person_attended": (12, 2.0, 1.2, 0.6, 0.8, 0.4, 0.3, 0.3, 1.5),
+    "tool": (150, 0.6, 0.3, 0.1, 0.1, 0.05, 0.0, 0.0, 0.0, 1.0),
+    "tool_attended": (150, 1.2, 0.6, 0.3, 0.3, 0.1, 0.05, 0.05, 0.05, 0.5),
+    "person": (4, 0.6, 0.4, 0.2, 0.2, 0.1, 0.1, 0.1, 0.1, 3.0),
+    "person_attended": (12, 2.0, 1.2, 0.6, 0.8, 0.4, 0.3, 0.3, 0.3, 1.5),
     # With no tools, the other side may be a person, a script that runs commands, or nobody.
-    "chat": (2, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05, 0.05, 3.0),
-    "chat_attended": (12, 1.0, 0.6, 0.3, 0.4, 0.2, 0.15, 0.15, 1.5),
+    "chat": (2, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05, 0.05, 0.05, 3.0),
+    "chat_attended": (12, 1.0, 0.6, 0.3, 0.4, 0.2, 0.15, 0.15, 0.15, 1.5),
 }
 
 
@@ -42,6 +46,9 @@ def _names(wait: str) -> list[str]:
     return [kind, f"call:{tool}"] if tool else [kind]
 
 
+_SPANS = {kind: [returned(kind, end)[0] for end in GAPS[1:]] for kind in PRIORS}
+
+
 def predicted(route: str, warm: bool, right: bool) -> str:
     return f"{PREFIX}cache/{route}/{'warm' if warm else 'cold'}/{'right' if right else 'wrong'}"
 
@@ -60,9 +67,14 @@ class Gaps:
 
     def __init__(self, returns: list[float], never: float) -> None:
         total = sum(returns) + never
-        self.never = never / total
-        self._later = [sum(returns[span:]) / total for span in range(len(GAPS))]
+        self._returns, self.never = [count / total for count in returns], never / total
+        self._later = [*accumulate(reversed(self._returns), initial=0.0)][::-1]
         """Than each of `GAPS`."""
+
+    def scaled(self, pauses: float, absences: float) -> "Gaps":
+        """With pauses that many times as likely, and absences that many times as likely among them."""
+        weights = (pauses * absences if end > ABSENCE else pauses if end > PAUSE else 1 for end in GAPS[1:])
+        return Gaps(list(map(mul, self._returns, weights)), self.never)
 
     def later_than(self, seconds: float) -> float:
         """The chance that the thread comes back, but not within `seconds`."""
@@ -87,7 +99,7 @@ class Lessons:
 
     def gaps(self, wait: str) -> Gaps:
         kind = _names(wait)[0]
-        seen = [self._counts[returned(kind, bound)[0]] for bound in GAPS[1:]]
+        seen = [self._counts[path] for path in _SPANS[kind]]
         *prior, never = PRIORS[kind]
         unanswered = max(0, self._counts[waited(kind)[0]] - sum(seen) - 1)  # one is the wait in question
         return Gaps([a + b for a, b in zip(prior, seen, strict=True)], never + unanswered)

@@ -80,6 +80,8 @@ def standing_after(turn: Turn, first: Reply, calls: Sequence[str]) -> Standing:
         steering_fault=fault,
         wait=wait if not turn.aside and turn.request.held is None else "",
         late=(before.late + 1) * late,
+        pauses=turn.outlook.pauses,
+        absences=turn.outlook.absences,
         long=plan.long,
         direct_usd=before.direct_usd,
         saved_usd=before.saved_usd,
