@@ -107,6 +107,7 @@ def large_outputs(size: int) -> Iterator[tuple[str, str, str]]:
         return "".join(template.replace("#", str(n)) for n in range(10**5, 10**5 + size // (len(template) + 5)))
 
     yield "log", "./serve", lines("12:00:01 worker took job # from the queue and finished it\n")
+    yield "short runs", "./serve", lines("the build of package #: step one\n" * 3)
     yield "one line", "./dump", "abcdefghi/" * (size // 10)
     yield "one word", "./dump", "a" * size
     yield "same line", "./serve", "waiting for the lock\n" * (size // 21)
@@ -115,6 +116,7 @@ def large_outputs(size: int) -> Iterator[tuple[str, str, str]]:
     yield "brackets", "curl api", '[{"a":' * (size // 6)
     yield "search", "rg -n x", lines("services/billing/invoice.py:#:    total = add(total, x)\n")
     yield "listing", "cat -n a.py", lines("    12\t    total = add(total, #)\n")
+    yield "empty lines", "cat -n a.py", lines("    12\t\n    13\t#\n")
     yield "tests", "pytest -v", lines("\x1b[32mtests/test_a.py::test_# PASSED\x1b[0m\n")
     yield "redraws", "./fetch", lines("fetching # 50%\r")
     yield "reminders", "./dump", "<system-reminder>" * (size // 17)

@@ -22,9 +22,9 @@ BY_EXPIRY = 300 - MARGIN
 ECONOMIC = {"pre_expiry": False, "econ_trigger": True}
 
 
-async def idle(agent, judge, seconds=AWAY):
+async def idle(agent, judge, seconds=AWAY, usually=7200):
     """The agent's tool takes a long time, as this user's often do. Its model answers any ask with `judge`."""
-    habit = dict.fromkeys([*lessons.waited("tool Bash"), *lessons.returned("tool Bash", 7200)], 20)
+    habit = dict.fromkeys([*lessons.waited("tool Bash"), *lessons.returned("tool Bash", usually)], 20)
     line = Line(at=agent.proxy.clock.now(), kind="note", thread="", session="", model="", counts=habit)
     agent.proxy.gateway.engine.record(LOCAL, Terms(), line)
     agent.provider.model = judge
@@ -88,7 +88,7 @@ async def test_the_ask_stands_in_for_a_ping_and_each_pays_its_part(start, proxy,
     await start(NAME, "keepalive", keepalive={"max_loss": 1})
     agent = Anthropic(proxy, provider, BOUND)
     await agent.work(15, 20_000, seconds=0)
-    await idle(agent, judges(), BY_EXPIRY)
+    await idle(agent, judges(), BY_EXPIRY, usually=800)
     [ask] = asks(provider)
     assert not any(map(is_ping, provider.log))
     await proxy.wait(BY_EXPIRY)

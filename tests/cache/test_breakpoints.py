@@ -1,7 +1,7 @@
 """`cacheinject`, `cachettl` and `cachesplit`, and learning how a cache really behaves."""
 
 import pytest
-from support import MARK, SYSTEM, Agent, expand, pings, report, turns
+from support import BOUND, MARK, SYSTEM, UNBOUND, Agent, expand, pings, report, turns
 
 from lowtide.simulator import Canned, Say, Use
 
@@ -72,6 +72,7 @@ async def test_no_ping_keeps_a_short_cache_that_the_next_request_would_give_up(p
     await slow_chat(Agent(proxy, provider, task=report(1, 40_000)), 12)
     await proxy.start(pipeline=["keepalive"])
     agent = Agent(proxy, provider, task=report(2, 40_000))
+    await slow_chat(agent, 2)
     await agent.turn([Say("And then?")])
     agent.answer("Go on.")
     await proxy.start()
@@ -90,6 +91,13 @@ async def test_the_long_lifetime_is_capped(proxy, provider, cap):
     cachettl = (await proxy.stats())["components"]["cachettl"]
     assert 0.05 < cachettl["spent_usd"] <= 0.1
     assert cachettl["declines"][cap.replace("usd", "cap")] > 0
+
+
+@pytest.mark.parametrize("model", [BOUND, UNBOUND])
+@pytest.mark.parametrize("fields", [{}, {"tools": None}])
+async def test_a_new_users_first_request_is_not_given_the_long_lifetime(proxy, provider, model, fields):
+    await Agent(proxy, provider, model, task=report(1, 200_000), **fields).turn([Say("Done.")])
+    assert b'"1h"' not in provider.log[-1].raw
 
 
 async def test_busy_work_keeps_the_short_lifetime(agent, provider):

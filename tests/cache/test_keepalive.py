@@ -3,7 +3,7 @@
 import pytest
 from support import Agent, Proxy, pings, turns
 
-from lowtide.cache.idle import best_pings
+from lowtide.cache.idle import Outlook, best_pings
 from lowtide.economics.lessons import Lessons, returned, waited
 from lowtide.simulator import Canned, Say, Use
 
@@ -24,14 +24,14 @@ async def chat(agent, exchanges=3):
 
 async def test_a_pause_costs_pings_and_not_a_rewrite(agent, proxy, provider):
     await chat(agent)
-    await proxy.wait(700)
+    await proxy.wait(550)
     await agent.turn()
     before, after = turns(provider)[-2:]
-    assert len(pings(provider)) == 2
+    assert len(pings(provider)) == 1
     assert pings(provider)[0].body == {k: v for k, v in before.body.items() if k != "stream"} | {"max_tokens": 0}
     assert after.usage["cache_read_input_tokens"] >= before.usage["cache_read_input_tokens"]
     stats = await proxy.stats()
-    assert (stats["pings"], stats["actual_usd"]) == (2, pytest.approx(provider.dollars))
+    assert (stats["pings"], stats["actual_usd"]) == (1, pytest.approx(provider.dollars))
     assert stats["components"]["keepalive"]["net_usd"] > 0
 
 
@@ -48,7 +48,7 @@ async def test_wasted_pings_stop_and_show_as_a_loss(agent, proxy, provider):
 async def test_a_timer_that_fires_late_sends_nothing(agent, proxy, provider, clock, monkeypatch):
     await chat(agent)
     await proxy.wait(0)
-    woke = clock.now() + 600
+    woke = clock.now() + 320
     monkeypatch.setattr(clock, "now", lambda: woke)
     await proxy.wait(0)
     assert (pings(provider), await declines(proxy)) == ([], {"too_late": 1})
@@ -135,6 +135,32 @@ def test_a_users_own_gaps_outweigh_the_prior():
 
     assert planned({waited("person")[0]: 40}) == 0
     assert planned({waited("person")[0]: 40, returned("person", 1500)[0]: 40}) == 6
+
+
+def test_a_thread_that_has_come_back_from_absences_is_waited_for_longer():
+    def hours(absences):
+        ahead = Outlook(turn=200, answered=40, has_tools=True, growth=1000, sweeps=False, pauses=10, absences=absences)
+        [gaps] = ahead.gaps(Lessons({}), "person_attended")
+        return best_pings(gaps, 3585, 3600, ping=0.1, rewrite=1.9, limit=24)[0]
+
+    assert hours(0) == 0
+    assert hours(6) >= 3
+
+
+async def test_a_threads_own_pauses_earn_it_more_pings_even_after_a_restart(proxy, provider):
+    counts = []
+    for seconds in (10, 400):
+        await proxy.start(pipeline=["keepalive"])
+        agent = Agent(proxy, provider, task=f"Job {seconds}.")
+        await chat(agent)
+        await agent.work(4, seconds=seconds)
+        await agent.work(2)
+        await proxy.start(pipeline=["keepalive"])
+        before = len(pings(provider))
+        await agent.turn([Say("Anything else?")])
+        await proxy.wait(HOURS)
+        counts.append(len(pings(provider)) - before)
+    assert counts[1] >= counts[0] + 3
 
 
 async def test_a_tool_that_is_never_answered_is_learned_to_end_a_thread(proxy, provider):

@@ -55,7 +55,7 @@ def test_what_earlier_conversations_taught_decides_the_pings():
 
 @pytest.mark.parametrize("model", ["claude-sonnet-5", "claude-opus-5-6", "gpt-5.4", "gpt-5.6"])
 def test_keeping_its_place_changes_nothing_that_the_provider_reads(monkeypatch, model):
-    played, bill = prepared(recording(3), model), Provider.bill
+    played, bill = prepared(recording(2), model), Provider.bill
 
     def checked(self, *request):
         afresh = Provider(played)

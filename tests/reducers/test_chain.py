@@ -38,7 +38,7 @@ def test_an_output_that_one_reducer_opens_up_for_an_earlier_one_is_settled_at_on
 
 
 def test_nothing_is_lost_without_a_marker():
-    shaped = once(bash("./serve"), log(900), expandable=False)
+    shaped = once(bash("./serve"), log(900), "extract", "collapse", expandable=False)
     assert (shaped.text, shaped.lossy, shaped.declined["collapse"]) == (log(900), False, "cannot_expand")
 
 

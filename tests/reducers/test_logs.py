@@ -109,7 +109,7 @@ def test_repeated_lines_go_but_the_first_and_last_stay():
 
 
 def test_lines_that_differ_in_a_number_are_data():
-    assert not once(bash("./bench"), repeat("batch size 8 took # ms on the second device", 60)).saved
+    assert not once(bash("./bench"), repeat("batch size 8 took # ms on the second device", 60)).lossy
 
 
 def test_progress_bars_leave_their_last_line():

@@ -112,6 +112,12 @@ def test_line_numbers_lose_only_their_padding():
     assert once(read("a.py"), numbered(lines)).text == "\n".join(f"{n}\t{line}" for n, line in enumerate(lines, 1))
 
 
+def test_an_empty_line_loses_its_number_only_if_the_next_implies_it():
+    text = numbered(["", *code(2), "", "", " ", *code(1), ""]) + "\n" + numbered(["x", ""], first=20)
+    numbers = [line.partition("\t")[0] for line in once(read("a.py"), text).text.split("\n")]
+    assert numbers == ["1", "2", "3", "", "", "6", "7", "8", "20", "21"]
+
+
 def test_numbers_that_are_a_files_own_keep_their_padding():
     assert once(bash("cat table.tsv"), numbered(code(9))).declined["gutter"] == "source"
     assert once(None, numbered(code(9)) + "\n10\tx").declined["gutter"] == "unverified"
@@ -141,3 +147,49 @@ def test_a_list_of_paths_is_folded_unless_it_is_a_files_text():
 def test_a_search_that_would_be_ambiguous_is_not_folded():
     text = "".join(f"{DIRECTORY}a.py:{n}:x\n" for n in range(9)) + "12:from another command"
     assert once(bash("rg x; rg -n y b.py"), text).declined["searchfold"] == "unverified"
+
+
+@pytest.mark.parametrize(("step", "headings"), [(1, 1), (10, 2)])
+def test_two_spellings_of_a_path_are_one_file_only_where_their_lines_run_on(step, headings):
+    full, short = f"/home/dev/shop/{DIRECTORY}a.py", f"{DIRECTORY}a.py"
+    spelled = [full] * 4 + [short] * 4
+    text = "\n".join(f"{path}-{at + 1 + (step - 1) * (path == short)}-x = {at}" for at, path in enumerate(spelled))
+    lines = once(tool("Grep", pattern="x"), text, "searchfold").text.split("\n")
+    assert lines[0] == f"{full}:"
+    assert sum(line.endswith("a.py:") for line in lines) == headings
+    assert [line.partition("-")[2] for line in lines if line[0].isdigit()] == [f"x = {at}" for at in range(8)]
+
+
+@pytest.mark.parametrize("path", ["app/(shop)/[id]/$item/page.tsx", "origin/main:shop/cart.py"])
+def test_paths_with_route_parameters_or_a_revision_are_folded(path):
+    text = "\n".join(f"{path}:{n}:x" for n in range(9))
+    assert once(bash("git grep -n x"), text).text.startswith(f"{path}:\n0:x\n1:x")
+
+
+JOB = "deploy (staging)\tUpload assets\t"
+STEPS = [f"{JOB}step_{word} done" for word in ("one", "two", "three", "four", "five", "six")]
+
+
+def test_the_start_that_log_lines_share_is_written_once_and_no_word_is_split():
+    shaped = once(bash("gh run view --log"), "\n".join(["queued", *STEPS, "finished"]))
+    assert not shaped.lossy
+    assert shaped.text.split("\n") == [
+        "queued",
+        f"{JOB}… [starts the next 6 lines]",
+        *(line.replace(JOB, "…") for line in STEPS),
+        "finished",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("call", "lines", "reason"),
+    [
+        (bash("cat steps.txt"), STEPS, "source"),
+        (tool("get_page"), STEPS, "source"),
+        (bash("./show"), [f"{line};" for line in STEPS], "source"),
+        (bash("./deploy"), [*STEPS, f"{JOB}error: no such bucket"], "no_match"),
+        (bash("./deploy"), ["a … [starts the next 1 lines]", "…b", *STEPS], "unverified"),
+    ],
+)
+def test_source_failures_and_what_looks_folded_keep_their_starts(call, lines, reason):
+    assert once(call, "\n".join(lines), "prefixfold").declined == {"prefixfold": reason}

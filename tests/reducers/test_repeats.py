@@ -52,7 +52,7 @@ def test_nothing_points_to_lines_that_were_hidden():
     thread = Thread()
     assert "job 450 " not in thread.send(bash("./serve"), log(900)).text
     middle = "\n".join(log(900).split("\n")[430:470])
-    assert thread.send(bash("./serve"), middle).text == middle
+    assert not thread.send(bash("./serve"), middle).lossy
     assert "dedup" not in thread.send(bash("./serve"), log(900)).saved
 
 

@@ -54,7 +54,7 @@ class Outlook(Struct, frozen=True):
 
     def kinds(self) -> list[str]:
         """Its waits for a tool, and for a person."""
-        return [wait_kind(["any"] * calls, self.answered > 0, self.has_tools) for calls in (self.has_tools, 0)]
+        return [wait_kind(calls, self.answered > 0, self.has_tools) for calls in (["any"], [])]
 
 
 def outlook(situation: Situation) -> Outlook:

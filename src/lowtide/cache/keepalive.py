@@ -88,7 +88,8 @@ class Idle:
         [gaps], limit = turn.outlook.gaps(lessons, standing.wait), settings.max_pings - self._pings
         if not best_pings(gaps, now - standing.at, self._lifetime, price, rewrite - kept * rates.read, limit)[0]:
             return "cannot_repay" if limit > 0 else "max_pings"
-        likely = gaps.later_than(now - standing.at) >= gaps.never
+        # A run without a pause is weak evidence: alone, it does not make a long shot of its first slow command.
+        likely = any(view.later_than(now - standing.at) >= view.never for view in (gaps, lessons.gaps(standing.wait)))
         if not likely and price - standing.saved_usd > settings.max_loss * standing.direct_usd:
             return "risk_limit"
         if standing.ping_usd + price > settings.thread_usd:

@@ -17,9 +17,9 @@ PAUSE, ABSENCE = GAPS[1], 3600
 # For each kind of wait: made-up observations in each span, and then of never. Real ones soon outweigh them.
 PRIORS: dict[str, tuple[float, ...]] = {
     "tool": (150, 0.6, 0.3, 0.1, 0.1, 0.05, 0.0, 0.0, 0.0, 1.0),
-    "tool_attended": (150, 1.2, 0.6, 0.3, 0.3, 0.1, 0.05, 0.05, 0.05, 0.5),
+    "tool_attended": (450, 3.6, 1.8, 0.9, 0.9, 0.6, 0.3, 0.3, 0.3, 1.5),
     "person": (4, 0.6, 0.4, 0.2, 0.2, 0.1, 0.1, 0.1, 0.1, 3.0),
-    "person_attended": (12, 2.0, 1.2, 0.6, 0.8, 0.4, 0.3, 0.3, 0.3, 1.5),
+    "person_attended": (36, 6.0, 3.6, 1.8, 2.4, 2.4, 1.8, 1.8, 1.8, 4.5),
     # With no tools, the other side may be a person, a script that runs commands, or nobody.
     "chat": (2, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05, 0.05, 0.05, 3.0),
     "chat_attended": (12, 1.0, 0.6, 0.3, 0.4, 0.2, 0.15, 0.15, 0.15, 1.5),

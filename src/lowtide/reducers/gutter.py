@@ -1,4 +1,4 @@
-"""Removes the padding in front of line numbers. The numbers, and all that follows them, stay."""
+"""Removes the padding in front of line numbers, and the numbers of empty lines. All that follows a number stays."""
 
 import re
 from typing import Annotated
@@ -14,6 +14,7 @@ WIDTH = 6
 """As `cat -n` and `nl` pad, and the file viewers that copy them."""
 PADDING = re.compile(rf"\n(?=[ \d]{{{WIDTH}}}[→\t]) +(?=\d+[→\t])")
 UNPADDED = re.compile(rf"\n\d{{1,{WIDTH - 1}}}[→\t]")
+EMPTY = re.compile(r"\n(?P<own>\d{1,9})([→\t])(?=\n(?P<next>\d{1,9})\2)", re.ASCII)
 NUMBERING = re.compile(r"\bnl\b|\bcat +-\w*[nb]")
 
 
@@ -32,5 +33,11 @@ class Gutter(Configured[Settings]):
             return "no_match"
         if (ran := command(context.call)) and not NUMBERING.search(ran):
             return "source"  # the numbers are the file's own
-        # Padding every number again gives back the input, unless some had none to begin with.
-        return "unverified" if UNPADDED.search(padded) else replace(draft, text=text[1:])
+        if UNPADDED.search(padded):  # padding every number again would not give back the input
+            return "unverified"
+        return replace(draft, text=EMPTY.sub(_unnumbered, text[1:]))
+
+
+def _unnumbered(empty: re.Match[str]) -> str:
+    """Only a number that the next line's implies may go."""
+    return "\n" if empty["own"] == str(int(empty["next"]) - 1) else empty[0]

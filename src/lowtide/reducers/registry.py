@@ -14,6 +14,7 @@ from lowtide.reducers import (
     extract,
     format,
     gutter,
+    prefixfold,
     searchfold,
     textclean,
     toon,
@@ -22,7 +23,7 @@ from lowtide.reducers import (
 from lowtide.reducers.base import Reducer
 
 # JSON is compacted before any cut can break it. Lines are cut before `searchfold` moves them, so that markers can
-# number them. `collapse` takes only what is still huge after all the rest.
+# number them. `collapse` takes only what is still huge after that, and `prefixfold` what is uncut.
 _ORDER = (
     dedup.Dedup,
     textclean.TextClean,
@@ -35,6 +36,7 @@ _ORDER = (
     gutter.Gutter,
     searchfold.SearchFold,
     collapse.Collapse,
+    prefixfold.PrefixFold,
 )
 
 REDUCERS: dict[str, Callable[[Any], Reducer]] = {reducer.name: reducer for reducer in _ORDER}
@@ -53,9 +55,10 @@ Echo = Annotated[echo.Settings, Meta(description="Hides lines that only read the
 CmdFilter = Annotated[cmdfilter.Settings, Meta(description="Hides routine test, build and install lines.")]
 XDedup = Annotated[xdedup.Settings, Meta(description="A re-read or re-run shows what changed.")]
 Extract = Annotated[extract.Settings, Meta(description="Hides repeated blocks and progress bars within an output.")]
-Gutter = Annotated[gutter.Settings, Meta(description="Removes the padding in front of line numbers.")]
+Gutter = Annotated[gutter.Settings, Meta(description="Unpads line numbers, and drops those of empty lines.")]
 SearchFold = Annotated[searchfold.Settings, Meta(description="Writes each path of a search result once.")]
 Collapse = Annotated[collapse.Settings, Meta(description="Keeps the head, tail and failures of a huge output.")]
+PrefixFold = Annotated[prefixfold.Settings, Meta(description="Writes the start that a run of log lines shares once.")]
 
 
 class ReducerSettings(Section, frozen=True):
@@ -72,3 +75,4 @@ class ReducerSettings(Section, frozen=True):
     gutter: Gutter = gutter.Settings()
     searchfold: SearchFold = searchfold.Settings()
     collapse: Collapse = collapse.Settings()
+    prefixfold: PrefixFold = prefixfold.Settings()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import compress, count, pairwise
+from itertools import compress, count
 
 from lowtide.reducers.textclean import STYLE
 
@@ -45,8 +45,8 @@ class Listing:
 
     def counts_up(self, start: int, stop: int) -> bool:
         """Whether what was set apart there is line numbers, and not a first column of data."""
-        numbers = self.numbers[start:stop]
-        return not any(numbers) or (all(numbers) and all(int(a) + 1 == int(b) for a, b in pairwise(numbers)))
+        said = (at for at in range(start, stop) if self.numbers[at] or self.lines[at] != "")  # see `gutter`
+        return len({self.numbers[at] and int(self.numbers[at]) - at for at in said}) <= 1
 
     def take(self, base: "Listing", min_chars: int) -> Iterator[tuple[int, int]]:
         """The stretches that `base` also holds, each only once. Their first and last lines stay out, as landmarks."""

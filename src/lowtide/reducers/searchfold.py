@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from os.path import commonprefix
 from typing import Annotated
 
@@ -12,13 +12,16 @@ from lowtide.core.settings import Section
 from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.calls import SEARCHER, target
 
-NAME = r"[\w./@+~=,-]"
-MATCH = re.compile(rf"((?={NAME}*?[./][A-Za-z_]){NAME}{{1,400}}+):(\d+:.*)")
+NAME = r"[\w./@+~=,$()\[\]-]"
+REVISION = r"(?:[\w/^~-]{1,100}+:(?!\d))?"
+"""What `git grep` puts before a path."""
+MATCH = re.compile(rf"({REVISION}(?={NAME}*?[./][A-Za-z_]){NAME}{{1,400}}+):(\d+:.*)")
 CONTEXT = re.compile(rf"({NAME}{{1,400}}?\.[A-Za-z]\w{{0,9}})-(\d+-.*)")
 DIRECTORY = re.compile(rf"{NAME}{{1,400}}/(?={NAME}{{1,200}}+(?::|$))")
 HIT = re.compile(r"[:-]\d+[:-]")
 NUMBERED = re.compile(r"\d+([:-])")
-HEADING = re.compile(rf"{NAME}+:")
+DIGITS = re.compile(r"\d{1,9}")
+HEADING = re.compile(rf"{REVISION}{NAME}+:")
 GAP = "--"
 INDENT = "  "
 
@@ -46,8 +49,10 @@ class SearchFold(Configured[Settings]):
         if "/" not in draft.text and not HIT.search(draft.text):
             return "no_match"
         lines = draft.text.split("\n")
+        hits = [MATCH.match(line[:1000]) or CONTEXT.match(line[:1000]) for line in lines]
+        lines, paths = _one_spelling(lines, [hit[1] if hit else "" for hit in hits])
         # Where a file may have been printed too, a line that is only a path may be one of that file's.
-        entries = _by_file(lines, bare_paths=draft.kind in ("search", "command", "data"))
+        entries = _by_file(lines, paths, bare_paths=draft.kind in ("search", "command", "data"))
         folded: list[str] = []
         for is_path, group in groupby(entries, lambda entry: len(entry.directory) >= self.settings.min_directory):
             stretch = list(group)
@@ -67,9 +72,26 @@ class SearchFold(Configured[Settings]):
         return min(layouts, key=lambda lines: sum(map(len, lines)) + len(lines))
 
 
-def _by_file(lines: list[str], bare_paths: bool) -> Iterator[Entry]:
-    hits = [MATCH.match(line[:1000]) or CONTEXT.match(line[:1000]) for line in lines]
-    paths = [hit[1] if hit else "" for hit in hits]
+def _one_spelling(lines: list[str], paths: list[str]) -> tuple[list[str], list[str]]:
+    """Claude Code gives one file's path in full on some lines, and from the working directory on others.
+
+    Two spellings are known to be one file where they stand side by side on lines with consecutive numbers.
+    """
+    full = {}
+    for at, pair in enumerate(pairwise(paths)):
+        if pair[0] != pair[1]:
+            short, long = sorted(pair, key=len)
+            if short and long.startswith("/") and long.endswith(f"/{short}"):
+                before, after = (DIGITS.match(lines[n], len(paths[n]) + 1) for n in (at, at + 1))
+                if before and after and int(before[0]) + 1 == int(after[0]):
+                    full[short] = long
+    if not full:
+        return lines, paths
+    spelled = [full.get(path, path) for path in paths]
+    return [new + line[len(old) :] for line, old, new in zip(lines, paths, spelled, strict=True)], spelled
+
+
+def _by_file(lines: list[str], paths: list[str], bare_paths: bool) -> Iterator[Entry]:
     for at in range(1, len(lines) - 1):
         if lines[at] == GAP and paths[at - 1] == paths[at + 1]:
             paths[at] = paths[at - 1]
