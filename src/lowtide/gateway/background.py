@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
+from time import monotonic
 from typing import Any, TypeVar, TypeVarTuple
 
 from msgspec import Struct, field
@@ -63,20 +64,31 @@ class Background:
         self._start_soon()
         return future
 
+    def _can_start(self) -> bool:
+        return bool(self._waiting and (self._free or len(self._workers) < THREADS))
+
     def _start_soon(self) -> None:
-        if self._waiting and not self._starting and (self._free or len(self._workers) < THREADS):
+        if not self._starting and self._can_start():
             self._starting = True
             asyncio.get_running_loop().call_soon(self._start)
 
     def _start(self) -> None:
+        until = monotonic() + self._stand_by
+        while self._can_start():
+            if not (job := self._waiting.popleft()).future.cancelled():
+                self._attend(job)
+            if monotonic() >= until:
+                break
         self._starting = False
-        if not (job := self._waiting.popleft()).future.cancelled():
-            (worker := self._free.pop() if self._free else self._hire()).put(job)
-            with suppress(Empty):
-                return self._deliver(worker, job, job.outcomes.get(timeout=self._stand_by))
+        self._start_soon()
+
+    def _attend(self, job: _Job) -> None:
+        (worker := self._free.pop() if self._free else self._hire()).put(job)
+        try:
+            self._deliver(worker, job, job.outcomes.get(timeout=self._stand_by))
+        except Empty:
             if not job.claim.acquire(blocking=False):
-                return self._deliver(worker, job, job.outcomes.get())
-        return self._start_soon()
+                self._deliver(worker, job, job.outcomes.get())
 
     def _hire(self) -> _Worker:
         worker = _Worker()
