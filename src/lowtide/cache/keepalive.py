@@ -78,7 +78,7 @@ class Idle:
             return "subscription"
         if rates is None:
             return "no_prices"
-        if lessons.mistaken(turn.route, warm=True) or lessons.mistaken(turn.route, warm=False):
+        if any(lessons.mistaken(turn.route)):
             return "cache_unpredictable"
         price = rates.cost(Usage(fresh=standing.tokens - standing.cached, read=standing.cached))
         # A cold cache is a free sweep, so only what would outlast one is worth keeping.

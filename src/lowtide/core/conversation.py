@@ -52,9 +52,18 @@ class Message(Struct, frozen=True):
     outputs: tuple[Output, ...] = ()
 
     def __post_init__(self) -> None:
-        names = [call.id + call.name for call in self.calls] + [output.call_id for output in self.outputs]
-        if not {*map(type, names), *map(type, self.texts)} <= {str}:
-            raise TypeError("a text, an id or a name is not a string")
+        for text in self.texts:
+            _require_text(text)
+        for call in self.calls:
+            _require_text(call.id)
+            _require_text(call.name)
+        for output in self.outputs:
+            _require_text(output.call_id)
+
+
+def _require_text(value: object) -> None:
+    if not isinstance(value, str):
+        raise TypeError("a text, an id or a name is not a string")
 
 
 def strings(value: Any) -> str:

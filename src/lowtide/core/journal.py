@@ -7,6 +7,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 
 import msgspec
 from msgspec import Struct
@@ -81,7 +82,7 @@ def arrival(node: dict[str, bytes], stamp: Stamp) -> Arrival | None:
 
 
 def sweeps(node: dict[str, bytes]) -> tuple[Sweep, ...]:
-    return tuple(_sweep(node[f"sweep:{n}"]) for n in range(_count(node, "sweep:")))
+    return tuple(_sweep(node[f"sweep:{n}"]) for n in range(_count(node, "sweep:"))) if "sweep:0" in node else ()
 
 
 def _count(node: dict[str, bytes], kind: str) -> int:
@@ -150,8 +151,10 @@ class Journal:
         if not store_down and not all(_agrees(step, nodes.get(step.key, {})) for step in steps[recheck:]):
             found, nodes = _Found(), self.read(history.tenant, history.keys)
         thread = found.borrowed or Thread(history.dialect, self._evidence, found.steps)
-        if found.steps and (last := offer(nodes.get(history.keys[recheck], {}), history.stamps[recheck])):
-            thread.standing = last.standing
+        later = zip(history.keys[len(found.steps) :], history.reasonings[len(found.steps) :], strict=True)
+        if found.steps and not any(f"offer:{reasoning}" in nodes.get(key, ()) for key, reasoning in later):
+            last = offer(nodes.get(history.keys[recheck], {}), history.stamps[recheck])
+            thread.standing = last.standing if last else thread.standing
         return Resumed(thread, nodes, store_down)
 
     def _find(self, history: History, borrow: bool) -> _Found:
@@ -170,12 +173,13 @@ class Journal:
             return _Found(best.steps[:shared], whole, best if whole and borrow else None)
 
     def hold(self, thread: Thread) -> None:
+        """Room is made anywhere in the older half: if the oldest went, threads that take turns would all miss."""
         with self._lock:
-            self._release(thread.steps[-1].key)
-            self._held[thread.steps[-1].key] = thread
+            self._release(key := thread.steps[-1].key)
+            self._held[key] = thread
             self._held_bytes += _footprint(thread)
             while self._held_bytes > self._budget and len(self._held) > 1:
-                self._release(next(iter(self._held)))
+                self._release(next(islice(self._held, int.from_bytes(key) % (len(self._held) // 2), None)))
 
     def steps(self, key: bytes) -> list[Step]:
         """Those of the held thread that ends at `key`, if there is one."""

@@ -93,7 +93,7 @@ class Sweep(Struct, frozen=True, omit_defaults=True):
     fold: Fold | None = None
 
 
-class CacheEntry(Struct, frozen=True, array_like=True):
+class CacheEntry(Struct, frozen=True, array_like=True, gc=False):
     position: int
     """The message at which it ends; -1 for the tools and system prompt."""
     expires: float

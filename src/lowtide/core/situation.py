@@ -1,5 +1,7 @@
 """What is known about a request when decisions are made for it."""
 
+from math import inf
+
 from msgspec import Struct
 
 from lowtide.core.advice import Advice
@@ -31,6 +33,8 @@ class Situation(Struct, kw_only=True):
     advice: Advice | None = None
     refused: Refusal | None = None
     """What the provider objected to in the last attempt at this request."""
+    forecasts: dict[object, Forecast] = {}
+    """Those made so far, by the state of the thread."""
 
     def refuses(self, what: Refusal) -> bool:
         return what == self.refused or self.lessons.refuses(self.route, what)
@@ -63,6 +67,11 @@ class Situation(Struct, kw_only=True):
 
     def forecast(self, trusting: bool = False) -> Forecast:
         """Unless `trusting`, corrected for how predictions have fared on this route."""
+        mistaken = (False, False) if trusting else self.lessons.mistaken(self.route)
+        state = len(self.thread.steps), len(self.thread.sweeps), mistaken
+        return self.forecasts.get(state) or self.forecasts.setdefault(state, self._forecast(*mistaken))
+
+    def _forecast(self, dies_early: bool, outlives: bool) -> Forecast:
         thread, request, standing = self.thread, self.request, self.thread.standing
         ratio, ends = self.ratio, thread.ends()
         if standing is None:  # met midway: it may well be warm, and nothing says where its entries end
@@ -70,12 +79,11 @@ class Situation(Struct, kw_only=True):
             live = [thread.last_reply] if thread.turn else []
         else:
             tokens = max(1, standing.tokens + round((request.head_chars + ends[-1] - standing.chars) / ratio))
-            outlives = not trusting and self.lessons.mistaken(self.route, warm=False)
             since = thread.sweeps[standing.sweeps :]
-            entries = forecast.alive(standing, request.head, since, None if outlives else self.now)
+            entries = forecast.alive(standing, request.head, since, -inf if outlives else self.now)
             live = [entry.position for entry in entries]
         if live and self.model.rules.any_prefix:
             live = list(range(HEAD, live[-1] + 1))
-        if not self.model.rules.cache_seconds or (not trusting and self.lessons.mistaken(self.route, warm=True)):
+        if not self.model.rules.cache_seconds or dies_early:
             live = []
         return Forecast(ratio, request.head_chars, ends, tokens, live)

@@ -1,7 +1,7 @@
 """JSON and server-sent events, as every dialect needs them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -112,6 +112,15 @@ def count(holder: Any, *path: str) -> int:
 
 def array(entries: Iterable[bytes | Raw]) -> Raw:
     return Raw(b"[%b]" % b",".join(entries))
+
+
+def assemble(fields: Fields, name: str, entries: Sequence[bytes | Raw]) -> bytes:
+    """A request with the history `name`. Joining copies it once, where the encoder's growing buffer would often."""
+    start = dumps({**{key: value for key, value in fields.items() if key != name}, name: []})[:-2]
+    pieces = [*entries] or [b""]
+    pieces[0] = start + pieces[0]
+    pieces[-1] = b"%b]}" % pieces[-1]
+    return unmask(b",".join(pieces))
 
 
 def event(data: dict[str, Any]) -> bytes:

@@ -1,6 +1,7 @@
 """How large a request is, and how much of it the provider's cache still holds."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -35,12 +36,12 @@ def turns_left(age: int) -> int:
     return min(100, 20 + age * 4 // 5)
 
 
-def alive(standing: Standing, head: Head, sweeps: Iterable[Sweep], now: float | None) -> list[CacheEntry]:
-    """The entries that a request can still read, after `sweeps` made since `standing`. No `now`, no expiry."""
+def alive(standing: Standing, head: Head, sweeps: Iterable[Sweep], now: float) -> list[CacheEntry]:
+    """The entries that a request can still read, after `sweeps` made since `standing`."""
     if (head.model, head.tools, head.system) != (standing.head.model, standing.head.tools, standing.head.system):
         return []
     changed = min([standing.position + 1 if head == standing.head else 0, *(sweep.start for sweep in sweeps)])
-    return [entry for entry in standing.entries if entry.position < changed and (now is None or entry.expires > now)]
+    return [entry for entry in standing.entries if entry.position < changed and entry.expires > now]
 
 
 def after(entries: Sequence[CacheEntry], marks: Iterable[tuple[int, int]], now: float) -> tuple[CacheEntry, ...]:
@@ -51,12 +52,8 @@ def after(entries: Sequence[CacheEntry], marks: Iterable[tuple[int, int]], now: 
             hit = before[-1]  # a breakpoint that is new reads, and so refreshes, the nearest entry before it
             kept[hit.position] = CacheEntry(hit.position, now + hit.lifetime, hit.lifetime)
         kept[position] = CacheEntry(position, now + lifetime, lifetime)
-    newest = sorted(kept.values(), key=lambda entry: (entry.expires, entry.position))[-MAX_ENTRIES:]
-    return tuple(sorted(newest, key=_position))
-
-
-def _position(entry: CacheEntry) -> int:
-    return entry.position
+    newest = sorted(kept.values(), key=attrgetter("expires", "position"))[-MAX_ENTRIES:]
+    return tuple(sorted(newest, key=attrgetter("position")))
 
 
 class Forecast(Struct, frozen=True):

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from operator import mul
 
@@ -51,6 +52,11 @@ _SPANS = {kind: [returned(kind, end)[0] for end in GAPS[1:]] for kind in PRIORS}
 
 def predicted(route: str, warm: bool, right: bool) -> str:
     return f"{PREFIX}cache/{route}/{'warm' if warm else 'cold'}/{'right' if right else 'wrong'}"
+
+
+@lru_cache(maxsize=64)
+def _predictions(route: str) -> list[tuple[str, str]]:
+    return [(predicted(route, warm, False), predicted(route, warm, True)) for warm in (True, False)]
 
 
 def refused(route: str, what: str) -> str:
@@ -108,9 +114,9 @@ class Lessons:
         """Whether it waits on a tool that no client has ever answered: one by which an agent says that it is done."""
         return " " in wait and self._counts[waited(wait)[1]] >= 3 and not self._counts[returned(wait, 0)[1]]
 
-    def mistaken(self, route: str, warm: bool) -> bool:
-        """Whether predictions of a warm, or a cold, cache have mostly been wrong on this upstream and model."""
-        return self._counts[predicted(route, warm, False)] > self._counts[predicted(route, warm, True)] + 3
+    def mistaken(self, route: str) -> tuple[bool, ...]:
+        """Whether predictions of a warm, and of a cold, cache have mostly been wrong on this upstream and model."""
+        return tuple([self._counts[wrong] > self._counts[right] + 3 for wrong, right in _predictions(route)])
 
     def surcharged(self, now: float) -> float:
         return self._counts[surcharge(now)]

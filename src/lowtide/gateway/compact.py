@@ -114,10 +114,7 @@ class Compactor:
             return known[1]
         chosen = config if preset is None else _with_preset(config, preset)
         chosen = replace(chosen, pipeline=tuple(name for name in chosen.active if name not in NEED_REPLIES))
-        try:
-            self._engines[preset] = config, (engine := Engine(chosen, self._store, time.perf_counter))
-        except (OSError, ValueError) as problem:  # a component's own files
-            raise UserError(str(problem)) from None
+        self._engines[preset] = config, (engine := Engine(chosen, self._store, time.perf_counter))
         return engine
 
 

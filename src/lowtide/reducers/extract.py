@@ -28,7 +28,7 @@ class Extract(Configured[Settings]):
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if len(draft.text) < 2 * self.settings.min_run:
             return "too_small"
-        if draft.kind == "search" or may_be_source(draft):
+        if draft.kind in ("search", "source"):
             return "source"
         lines = draft.text.split("\n")
         keys = CLOCK.sub("", draft.text).split("\n") if draft.kind != "data" and ":" in draft.text else lines
@@ -40,4 +40,6 @@ class Extract(Configured[Settings]):
             for cut in cuts:
                 bars[cut.start : cut.stop] = [False] * (cut.stop - cut.start)
             cuts += [Cut(run.start, run.stop - 1, run.what) for run in runs(bars, "progress bars")]
+        if cuts and may_be_source(draft):
+            return "source"
         return hide(draft, context, lines, sorted(cuts), self.settings.min_run)

@@ -17,7 +17,7 @@ from lowtide.reducers.repeats import Listing
 MAX_PROBES = 8
 MAX_BASES = 3
 MAX_FILES = 6
-SEARCH_CHARS = 100_000
+SEARCH_CHARS = 40_000
 """How much earlier text is searched, on top of four times the output's own size."""
 
 

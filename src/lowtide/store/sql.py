@@ -59,8 +59,8 @@ class SqlStore(Database):
             for row in batch.rows:
                 values = {**owner, "key": row.key, "slot": row.slot, "value": row.value}
                 steps[sql.put_row[row.on_conflict]][tenant, row.key, row.slot] = values
-            for original in batch.originals:
-                values = {**owner, "id": original.id, "at": batch.now, "value": _pack(original)}
+            for original, value in _packed(batch.originals) if batch.originals else ():
+                values = {**owner, "id": original.id, "at": batch.now, "value": value}
                 steps[sql.put_original][tenant, original.id, batch.conversation] = values
             for line in batch.lines:
                 steps[sql.put_line][len(steps[sql.put_line]),] = _line(tenant, line)
@@ -182,8 +182,10 @@ class SqlStore(Database):
             connection.execute(delete(ledger).where(ledger.c.at < before, ledger.c.rolled_up))
 
 
-def _pack(original: Original) -> bytes:
-    return zstd.compress(msgspec.msgpack.encode(original), level=1)
+def _packed(originals: Sequence[Original]) -> Iterator[tuple[Original, bytes]]:
+    """Setting a compressor up takes longer than compressing a usual output."""
+    compressor = zstd.ZstdCompressor(level=1)
+    return ((one, compressor.compress(msgspec.msgpack.encode(one), compressor.FLUSH_FRAME)) for one in originals)
 
 
 def _of(table: Table, tenant: str | None) -> ColumnElement[bool]:

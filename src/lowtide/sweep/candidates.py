@@ -12,7 +12,8 @@ from lowtide.sweep.settings import CorefSettings, MaskSettings, Settings
 
 COMPONENTS = ("failed_run", "coref", "mask")
 INSTRUCTIONS = re.compile(r"(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b|/\.claude/plans/")
-BRIEF_FIELDS = ("file_path", "filePath", "path", "pattern", "command", "cmd", "url", "query", "description", "input")
+ABOUT_FIELDS = ("file_path", "filePath", "path", "pattern", "command", "cmd")
+BRIEF_FIELDS = (*ABOUT_FIELDS, "url", "query", "description", "input")
 BRIEF_CHARS = 60
 TINY = 80
 """An item this short is cheaper to repeat than to point to, and not worth an estimate."""
@@ -47,7 +48,8 @@ def pinned(item: Item, settings: Settings) -> bool:
 
 def instructs(item: Item) -> bool:
     if item.instructs is None:
-        item.instructs = any(INSTRUCTIONS.search(str(item.call.input.get(n, ""))[:500]) for n in BRIEF_FIELDS[:6])
+        about = [str(value)[:500] for name, value in item.call.input.items() if name in ABOUT_FIELDS]
+        item.instructs = any(map(INSTRUCTIONS.search, about))
     return item.instructs
 
 

@@ -30,9 +30,11 @@ def gist(text: str, budget: int) -> list[str]:
 def lines_with(text: str, names: Iterable[str]) -> list[str]:
     """Lines that show each of `names` in its setting, which says what a hash or a number stands for."""
     lines: list[str] = []
+    shown = ""
     for name in names:
-        if not any(name in line for line in lines):
+        if name not in shown:
             lines.append(line_at(text, text.find(name)))
+            shown += f"\n{lines[-1]}"
     return lines
 
 

@@ -19,7 +19,19 @@ from lowtide.dialects.anthropic.messages import (
     unmarked,
 )
 from lowtide.dialects.base import Clearing, Dressing, Entry, Head, Headers, Refusal, Request, Wire
-from lowtide.dialects.wire import Fields, Splitter, array, canonical, dumps, field, loads, raw, readable, unmask
+from lowtide.dialects.wire import (
+    Fields,
+    Splitter,
+    array,
+    assemble,
+    canonical,
+    dumps,
+    field,
+    loads,
+    raw,
+    readable,
+    unmask,
+)
 
 CLEARING_BETA = "context-management-2025-06-27"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -119,7 +131,7 @@ def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wi
     if dressing.may_drop and (thinking := field(fields, "thinking", Json, ADAPTIVE)).get("type") in THINKING_ON:
         fields["thinking"] = raw(thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}})
         headers = _with_beta(headers, BINDING_BETA)
-    return Wire(unmask(dumps(fields | {"messages": list(map(Raw, entries))})), headers)
+    return Wire(assemble(fields, "messages", entries), headers)
 
 
 def _with_beta(headers: Headers, beta: str) -> Headers:

@@ -10,7 +10,7 @@ from lowtide.dialects.base import Answer, Dressing, Edit, Entry, Headers, Reques
 from lowtide.dialects.openai import content
 from lowtide.dialects.openai import request as shared
 from lowtide.dialects.openai.content import ROLES, Json, Reading, as_entry, elements
-from lowtide.dialects.wire import Splitter, array, dumps, field, loads, raw, readable, unmask
+from lowtide.dialects.wire import Splitter, array, assemble, field, loads, raw, readable
 
 EXPAND = raw({"type": "function", "function": shared.EXPAND})
 SIGNED = ("reasoning_details", "thinking_blocks")
@@ -33,12 +33,12 @@ def parse(body: bytes, headers: Headers) -> Request:
 
 
 def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
-    fields: Json = {**request.fields, "messages": list(map(Raw, (*request.preamble, *entries)))}
+    fields = dict(request.fields)
     if dressing.expand:  # first, because clients append to the list
         fields["tools"] = array([EXPAND, *field(fields, "tools", list[Raw], [])])
     if dressing.ask_usage:
         fields["stream_options"] = raw(field(fields, "stream_options", Json, {}) | {"include_usage": True})
-    return Wire(unmask(dumps(fields)), request.headers)
+    return Wire(assemble(fields, "messages", [*request.preamble, *entries]), request.headers)
 
 
 def ping(wire: Wire) -> Wire | None:

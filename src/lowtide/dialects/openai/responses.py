@@ -12,7 +12,7 @@ from lowtide.dialects.openai import request as shared
 from lowtide.dialects.openai.content import LIFETIMES, Json, as_entry, elements
 from lowtide.dialects.openai.items import from_model
 from lowtide.dialects.openai.request import Kind
-from lowtide.dialects.wire import Fields, Splitter, array, dumps, field, loads, raw, readable, unmask
+from lowtide.dialects.wire import Fields, Splitter, array, assemble, dumps, field, loads, raw, readable, unmask
 from lowtide.economics.models import rules_of
 
 EXPAND = {"type": "function", **shared.EXPAND, "strict": False}
@@ -82,7 +82,7 @@ def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wi
         fields["previous_response_id"] = raw(dressing.continues)
     if dressing.lifetime:
         _set_option(fields, "ttl", TTLS[dressing.lifetime])
-    return Wire(unmask(dumps(fields | {"input": list(map(Raw, (*preamble, *entries)))})), request.headers)
+    return Wire(assemble(fields, "input", [*preamble, *entries]), request.headers)
 
 
 @lru_cache(maxsize=32)
