@@ -10,7 +10,7 @@ from lowtide.core.conversation import Message
 from lowtide.dialects.base import Dialect, Headers, Usage, Wire
 from lowtide.dialects.openai.request import Kind
 from lowtide.dialects.routes import ANTHROPIC, RESPONSES
-from lowtide.dialects.wire import Fields, Unreadable, array, dumps, field, loads, raw, unmask
+from lowtide.dialects.wire import Fields, Unreadable, assemble, dumps, field, loads, raw, readable, split, unmask
 
 Json = dict[str, Any]
 
@@ -60,11 +60,10 @@ def appended(dialect: Dialect, wire: Wire, question: str, max_output: int) -> tu
 
     None if the request leaves the model no way to answer in its own words.
     """
-    fields = loads(wire.body, Fields)
+    fields, sent = split(wire.body).take(holder := "input" if dialect is RESPONSES else "messages")
     if _is_constrained(fields):
         return None
-    holder = "input" if dialect is RESPONSES else "messages"
-    history: list[bytes | Raw] = [*loads(fields[holder], list[Raw])]
+    history: list[bytes | Raw] = [*sent]
     if dialect is ANTHROPIC:
         limit = "max_tokens"
         max_output += field(fields, "thinking", Json, {}).get("budget_tokens", 0)  # it must exceed the budget
@@ -77,9 +76,9 @@ def appended(dialect: Dialect, wire: Wire, question: str, max_output: int) -> tu
         limit = next(given, _chat_limit(loads(fields["model"], str)))
     for name in ("stream", "stream_options"):
         fields.pop(name, None)
-    fields |= {holder: array([*history, dumps({"role": "user", "content": question})]), limit: raw(max_output)}
+    history.append(dumps({"role": "user", "content": question}))
     headers = {name: value for name, value in wire.headers.items() if name != "idempotency-key"}
-    return Wire(unmask(dumps(fields)), headers | JSON), max_output
+    return Wire(assemble(fields | {limit: raw(max_output)}, holder, history), headers | JSON), max_output
 
 
 def _is_constrained(fields: Fields) -> bool:
@@ -93,10 +92,10 @@ def _is_constrained(fields: Fields) -> bool:
 def reply(dialect: Dialect, body: bytes) -> tuple[Usage, Message | None]:
     """What a response was billed, and what it says. A server may send anything at all."""
     usage = Usage()
-    with suppress(Unreadable, AttributeError, LookupError, TypeError):
+    with suppress(Unreadable), readable("a reply"):
         splicer = dialect.splicer(False, False)
         splicer.feed(body)
         whole = splicer.end_round()
-        usage = whole.billed + Usage()
+        usage = whole.billed
         return usage, dialect.read(whole.entry)
     return usage, None

@@ -100,7 +100,7 @@ class Engine:
         to in the last attempt. Raises `Unreadable` for a body that should be relayed as it is, `Refused`, and
         `StoreDown` if the thread's journal cannot be read.
         """
-        request = inbound.dialect.parse(inbound.body, inbound.headers)
+        request = inbound.dialect.parse(inbound.body, inbound.headers, inbound.parts)
         if request.nested or not request.entries:
             raise Unreadable("there is nothing for lowtide to do")
         passive = passive or ("bypass" if inbound.bypass else "")

@@ -11,6 +11,7 @@ from lowtide.core.markers import Markers
 from lowtide.core.meter import Meter
 from lowtide.core.records import CacheEntry, Standing, Sweep, Terms
 from lowtide.dialects.base import Dialect, Dressing, Entry, Headers, Request, Wire
+from lowtide.dialects.wire import Split
 from lowtide.economics.forecast import Forecast
 from lowtide.economics.models import Model
 
@@ -29,6 +30,8 @@ class Inbound(Struct, frozen=True, kw_only=True):
     bypass: bool = False
     compacting: Markers | None = None
     """The caller forwards the result itself, so lowtide sees no reply and can answer no expand call."""
+    parts: Split | None = None
+    """The body, if the host has had to split it."""
     advice: Mapping[bytes, Any] | None = None
     """What came of the calls that the first attempt at this request asked for."""
 

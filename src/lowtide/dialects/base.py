@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import astuple
 
 from lowtide.core.conversation import Call, Message
-from lowtide.dialects.wire import Fields
+from lowtide.dialects.wire import Fields, Split
 
 Entry = bytes | Raw
 Headers = Mapping[str, str]
@@ -206,8 +206,8 @@ class Dialect(Protocol):
     can_clear: bool
     """It understands `Dressing.clearing`."""
 
-    def parse(self, body: bytes, headers: Headers) -> Request:
-        """Raises `Unreadable`, as does `read`."""
+    def parse(self, body: bytes, headers: Headers, parts: Split | None = None) -> Request:
+        """`parts` is `body`, if it has been split already. Raises `Unreadable`, as does `read`."""
 
     def read(self, entry: Entry) -> Message: ...
 

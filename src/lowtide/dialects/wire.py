@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Raw, defstruct
+from msgspec import UNSET, Raw, Struct, UnsetType, defstruct
 from msgspec.structs import astuple
 
 T = TypeVar("T")
@@ -23,7 +23,8 @@ _EVENT_END = re.compile(rb"\n\r?\n")
 _DATA = re.compile(rb"^data: *(.*)", re.MULTILINE)
 
 MAX_COUNT = 10**9
-MAX_FIELDS = 64
+MAX_FIELDS = 128
+HISTORIES = ("messages", "input")
 
 dumps = msgspec.json.Encoder().encode
 canonical = msgspec.json.Encoder(order="sorted").encode
@@ -60,33 +61,49 @@ def loads(data: bytes | Raw, type: type[T]) -> T:
     return value
 
 
-class Splitter:
-    """Splits a request into its history's elements and its other fields.
+class Split(Struct, frozen=True):
+    """A request's fields. Those that may be its history, and are lists, come apart as their elements."""
 
-    Only a decoder that names every field can do both in one pass, so it learns the names that clients use.
-    """
+    fields: Fields
+    lists: dict[str, list[Raw]]
 
-    def __init__(self, history: str) -> None:
-        self._history = history
+    def take(self, history: str) -> tuple[Fields, list[Raw]]:
+        """The other fields, and the history's elements. A history that is no list stays among the fields."""
+        if history not in self.lists and history not in self.fields:
+            raise Unreadable(f"it has no `{history}`")
+        others = {name: array(elements) for name, elements in self.lists.items() if name != history}
+        return self.fields | others, self.lists.get(history, [])
+
+
+class _Splitter:
+    """Only a decoder that names every field can split a request in one pass, so it learns those that clients use."""
+
+    def __init__(self) -> None:
         self._learn(())
 
     def _learn(self, names: tuple[str, ...]) -> None:
-        fields: list[Any] = [("history", list[Raw]), *((f"field_{at}", Raw, Raw()) for at in range(len(names)))]
-        rename = dict(zip([field[0] for field in fields], (self._history, *names), strict=True))
+        fields: list[Any] = [(name, list[Raw] | UnsetType, UNSET) for name in HISTORIES]
+        fields += ((f"field_{at}", Raw, Raw()) for at in range(len(names)))
+        rename = dict(zip([field[0] for field in fields], (*HISTORIES, *names), strict=True))
         self._known = names, msgspec.json.Decoder(defstruct("Body", fields, rename=rename, forbid_unknown_fields=True))
 
-    def __call__(self, body: bytes) -> tuple[Fields, list[Raw]]:
-        """A history that is no list stays among the fields."""
+    def __call__(self, body: bytes) -> Split:
         names, decoder = self._known
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            history, *values = astuple(decoder.decode(body))
-            return {name: value for name, value in zip(names, values, strict=True) if len(value)}, history
+            values = astuple(decoder.decode(body))
+            return Split(
+                {name: value for name, value in zip(names, values[len(HISTORIES) :], strict=True) if len(value)},
+                {name: value for name, value in zip(HISTORIES, values, strict=False) if value is not UNSET},
+            )
         fields = loads(body, Fields)
-        new = [name for name in fields if name not in (*names, self._history) and name.isidentifier()]
+        new = [name for name in fields if name not in (*names, *HISTORIES) and name.isidentifier()]
         if new and len(new) <= MAX_FIELDS:
             self._learn((*names, *new)[-MAX_FIELDS:])
-        is_list = memoryview(fields[self._history])[0] == ord("[")
-        return fields, loads(fields.pop(self._history), list[Raw]) if is_list else []
+        listed = [name for name in HISTORIES if name in fields and memoryview(fields[name])[0] == ord("[")]
+        return Split(fields, {name: loads(fields.pop(name), list[Raw]) for name in listed})
+
+
+split = _Splitter()
 
 
 def unmask(data: bytes) -> bytes:

@@ -20,7 +20,7 @@ from lowtide.core.ports import LOCAL, Store
 from lowtide.core.turn import Inbound
 from lowtide.dialects import routes
 from lowtide.dialects.base import Dialect, Headers
-from lowtide.dialects.wire import Fields, Unreadable, field, loads
+from lowtide.dialects.wire import HISTORIES, Fields, Split, Unreadable, field, loads, split
 from lowtide.errors import UserError
 
 MAX_BODY = 64 * 1024 * 1024
@@ -85,7 +85,7 @@ class Compactor:
             raise UserError("a request body may hold at most 64 MB")
         engine, headers = self._engine(config, preset), headers or {}
         try:
-            dialect = detect(body, provider)
+            dialect, parts = detect(body, provider)
             upstream = URL(getattr(config, f"{dialect.provider}_upstream")).raw_authority
             inbound = Inbound(
                 dialect=dialect,
@@ -93,6 +93,7 @@ class Compactor:
                 headers=headers,
                 tenant=tenant,
                 upstream=upstream,
+                parts=parts,
                 compacting=config.marker_mode,
             )
             turn = engine.open(inbound, time.time())
@@ -136,33 +137,34 @@ def _located(problem: str, body: bytes) -> str:
     return re.sub(r"\(byte (\d+)\)", lambda at: "(line %d)" % (body.count(b"\n", 0, int(at[1])) + 1), problem)  # noqa: UP031
 
 
-def detect(body: bytes, provider: str | None) -> Dialect:
+def detect(body: bytes, provider: str | None) -> tuple[Dialect, Split]:
     """Raises `Unreadable` if the body is no request, is another provider's, or could be either's."""
     if provider not in (None, "anthropic", "openai"):
         raise UserError(f"unknown provider {str(provider)[:40]!r}; choose from anthropic, openai")
     if not body or body.isspace():
         raise Unreadable("the body is empty")
     try:
-        fields = loads(body, Fields)
+        parts = split(body)
     except Unreadable as problem:
         raise Unreadable(f"the body is not one JSON object in UTF-8: {problem}") from None
-    if "model" not in fields or not fields.keys() & {"messages", "input"}:
+    names = parts.fields.keys() | parts.lists.keys()
+    if "model" not in names or names.isdisjoint(HISTORIES):
         raise Unreadable("the body is not a model request: it needs `model`, and `messages` or `input`")
-    dialects = _candidates(fields) if "messages" in fields else [routes.RESPONSES]
+    dialects = _candidates(*parts.take("messages")) if "messages" in names else [routes.RESPONSES]
     fitting = [dialect for dialect in dialects if provider in (None, dialect.provider)]
     if not fitting:
         raise Unreadable(f"the provider is given as {provider}, but the body is in {dialects[0].provider}'s format")
     if len(fitting) > 1:
         raise Unreadable("the body could be Anthropic Messages or OpenAI Chat; name the provider")
-    return fitting[0]
+    return fitting[0], parts
 
 
-def _candidates(fields: Fields) -> list[Dialect]:
+def _candidates(fields: Fields, history: list[Raw]) -> list[Dialect]:
     """The history is read only if all else fails to tell."""
     tools = field(fields, "tools", list[Fields], [])
     found = _showing(field=set(fields), tool={name for tool in tools for name in tool})
     if not found:
-        messages = field(fields, "messages", list[_Message], [])
+        messages = field(fields, "messages", list[_Message], [loads(entry, _Message) for entry in history])
         lists = (loads(m.content, list[_Block]) for m in messages if memoryview(m.content)[0] == ord("["))
         found = _showing(role={m.role for m in messages}, block={block.type for blocks in lists for block in blocks})
     return found or list(SIGNS)

@@ -21,7 +21,7 @@ from lowtide.dialects.anthropic.messages import (
 from lowtide.dialects.base import Clearing, Dressing, Entry, Head, Headers, Refusal, Request, Wire
 from lowtide.dialects.wire import (
     Fields,
-    Splitter,
+    Split,
     array,
     assemble,
     canonical,
@@ -30,6 +30,7 @@ from lowtide.dialects.wire import (
     loads,
     raw,
     readable,
+    split,
     unmask,
 )
 
@@ -53,7 +54,6 @@ REFUSALS: dict[Refusal, tuple[bytes, ...]] = {
     "breakpoints": (b"cache_control",),
 }
 EXPAND = raw({"name": EXPAND_TOOL, "description": expand_tool.DESCRIPTION, "input_schema": expand_tool.SCHEMA})
-_split = Splitter("messages")
 
 
 class _Preamble(Struct, frozen=True):
@@ -79,13 +79,12 @@ def _preamble(data: bytes) -> _Preamble:
     )
 
 
-def parse(body: bytes, headers: Headers) -> Request:
+def parse(body: bytes, headers: Headers, parts: Split | None = None) -> Request:
     with readable("a Messages request"):
-        return _parse(body, headers)
+        return _parse(body, headers, *(parts or split(body)).take("messages"))
 
 
-def _parse(body: bytes, headers: Headers) -> Request:
-    fields, entries = _split(body)
+def _parse(body: bytes, headers: Headers, fields: Fields, entries: Sequence[Entry]) -> Request:
     tools, system = (_preamble(bytes(fields.get(name, b"null"))) for name in ("tools", "system"))
     settings = {name: field(fields, name, object, None) for name in CACHE_SETTINGS}
     edits = [edit["type"] for edit in field(fields, "context_management", Json, {}).get("edits") or []]

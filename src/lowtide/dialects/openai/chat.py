@@ -10,7 +10,7 @@ from lowtide.dialects.base import Answer, Dressing, Edit, Entry, Headers, Reques
 from lowtide.dialects.openai import content
 from lowtide.dialects.openai import request as shared
 from lowtide.dialects.openai.content import ROLES, Json, Reading, as_entry, elements
-from lowtide.dialects.wire import Splitter, array, assemble, field, loads, raw, readable
+from lowtide.dialects.wire import Split, array, assemble, field, loads, raw, readable, split
 
 EXPAND = raw({"type": "function", "function": shared.EXPAND})
 SIGNED = ("reasoning_details", "thinking_blocks")
@@ -18,12 +18,11 @@ SIGNED = ("reasoning_details", "thinking_blocks")
 PLAIN = ("reasoning_content", "reasoning")
 OPENING = 8
 """The most leading messages that are looked at for instructions."""
-_split = Splitter("messages")
 
 
-def parse(body: bytes, headers: Headers) -> Request:
+def parse(body: bytes, headers: Headers, parts: Split | None = None) -> Request:
     with readable("a Chat Completions request"):
-        fields, messages = _split(body)
+        fields, messages = (parts or split(body)).take("messages")
         start = shared.opening([loads(message, shared.Kind) for message in messages[:OPENING]])
         counted = field(fields, "stream_options", Json, {}).get("include_usage")
         uncounted = field(fields, "stream", bool, False) and not counted

@@ -12,7 +12,7 @@ from lowtide.dialects.openai import request as shared
 from lowtide.dialects.openai.content import LIFETIMES, Json, as_entry, elements
 from lowtide.dialects.openai.items import from_model
 from lowtide.dialects.openai.request import Kind
-from lowtide.dialects.wire import Fields, Splitter, array, assemble, dumps, field, loads, raw, readable, unmask
+from lowtide.dialects.wire import Fields, Split, array, assemble, dumps, field, loads, raw, readable, split, unmask
 from lowtide.economics.models import rules_of
 
 EXPAND = {"type": "function", **shared.EXPAND, "strict": False}
@@ -20,13 +20,12 @@ DEFAULT_NAMESPACE = "functions"
 TTLS = {seconds: name for name, seconds in LIFETIMES.items()}
 KINDS_SEEN = 50_000
 
-_split = Splitter("input")
 _seen: dict[bytes, Kind] = {}
 
 
-def parse(body: bytes, headers: Headers) -> Request:
+def parse(body: bytes, headers: Headers, parts: Split | None = None) -> Request:
     with readable("a Responses request"):
-        fields, items = _split(body)
+        fields, items = (parts or split(body)).take("input")
         if text := field(fields, "input", str, ""):
             items = [raw({"role": "user", "content": text})]
         kinds = _kinds(items)

@@ -13,7 +13,7 @@ from lowtide.config import Config
 from lowtide.core.conversation import Message
 from lowtide.dialects.anthropic import Anthropic, messages, request
 from lowtide.dialects.base import Dressing, Entry, Headers, Request, Wire
-from lowtide.dialects.wire import dumps
+from lowtide.dialects.wire import Split, dumps
 from lowtide.economics import models
 from lowtide.economics.forecast import PLAUSIBLE
 from lowtide.evaluate.audit import needs
@@ -191,7 +191,7 @@ class Played(Anthropic):
         self.entries: Sequence[Entry] = ()
         """The history of the request that is parsed next."""
 
-    def parse(self, body: bytes, headers: Headers) -> Request:
+    def parse(self, body: bytes, headers: Headers, parts: Split | None = None) -> Request:
         return replace(self._head, entries=self.entries)
 
     def read(self, entry: Entry) -> Message:
