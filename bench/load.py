@@ -161,17 +161,24 @@ async def huge(megabytes=30, streams=20):
     return f"a request of {megabytes} MB {'; '.join(said)}"
 
 
-async def turns(at_once=32, each=60):
-    async def go_on(conversation):
-        for _ in range(each):
+async def turns(at_once=32, first=4, later=60):
+    """Each history arrives in one piece, so its first turns sweep all of it. The later ones sweep as they go."""
+
+    async def go_on(conversation, count):
+        for _ in range(count):
             conversation.grow(1500)
             await conversation.send(served.http)
 
-    async with rigged() as (_, served):
-        conversations = [await Conversation().begin(served.http, 345_000) for _ in range(at_once)]
+    async def seconds(count):
         began = time.perf_counter()
-        await asyncio.gather(*map(go_on, conversations))
-        return f"{at_once * each / (time.perf_counter() - began):.0f} turns a second at 400 kB, {at_once} at once"
+        await asyncio.gather(*(go_on(conversation, count) for conversation in conversations))
+        return time.perf_counter() - began
+
+    async with rigged() as (_, served):
+        conversations = [await Conversation().begin(served.http, 340_000) for _ in range(at_once)]
+        start, rest = await seconds(first), await seconds(later)
+    steady, overall = at_once * later / rest, at_once * (first + later) / (start + rest)
+    return f"{steady:.0f} turns a second at 400 kB, {at_once} at once; {overall:.0f} with the first {first} of each"
 
 
 async def memory(requests=2000, at_once=16):

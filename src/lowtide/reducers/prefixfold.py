@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import groupby, islice
+from operator import itemgetter
 from os.path import commonprefix
 from typing import Annotated
 
@@ -30,8 +31,10 @@ class PrefixFold(Configured[Settings]):
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if refusal := keeps_layout(draft, context) if draft.kind == "command" else "source":
             return refusal
-        lines, start = draft.text.split("\n"), slice(self.settings.min_start)
-        folded = [line for _, run in groupby(lines, lambda line: line[start]) for line in self._fold(list(run))]
+        lines, start = draft.text.split("\n"), itemgetter(slice(self.settings.min_start))
+        if len(set(map(start, lines))) == len(lines):
+            return "no_match"
+        folded = [line for _, run in groupby(lines, start) for line in self._fold(list(run))]
         if len(folded) == len(lines):
             return "no_match"
         if may_be_source(draft):
