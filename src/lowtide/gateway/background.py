@@ -40,8 +40,8 @@ class Background:
     """Its threads are its own. A `ThreadPoolExecutor` adds a second future to each hand-over, and refuses work once
     the main thread has ended, while a library's callers may still be running.
 
-    The loop starts one job in each of its rounds, and stands by for up to `stand_by` seconds. If both ran, each of
-    their system calls would pass the interpreter's lock to the other, which takes a quarter of a busy process's time.
+    The loop stands by for up to `stand_by` seconds while a job runs, and starts jobs for no longer than that in a row.
+    If both ran, each system call would pass the interpreter's lock to the other: a fifth of a busy process's time.
     """
 
     def __init__(self, stand_by: float = 0.0) -> None:
@@ -59,42 +59,36 @@ class Background:
 
     def call(self, function: Callable[[*Args], T], *args: *Args) -> asyncio.Future[T]:
         """Runs blocking work on a thread, so that no stream waits long for it."""
+        if len(self._free) <= len(self._waiting) and len(self._workers) < THREADS:
+            Thread(target=self._work, args=(worker := _Worker(),), name="lowtide", daemon=True).start()
+            self._workers.append(worker)
+            self._free.insert(0, worker)
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Job(partial(function, *args), future))
         self._start_soon()
         return future
 
-    def _can_start(self) -> bool:
-        return bool(self._waiting and (self._free or len(self._workers) < THREADS))
-
     def _start_soon(self) -> None:
-        if not self._starting and self._can_start():
+        if self._waiting and self._free and not self._starting:
             self._starting = True
             asyncio.get_running_loop().call_soon(self._start)
 
     def _start(self) -> None:
-        until = monotonic() + self._stand_by
-        while self._can_start():
+        self._starting, until = False, monotonic() + self._stand_by
+        while self._waiting and self._free:
             if not (job := self._waiting.popleft()).future.cancelled():
-                self._attend(job)
+                self._attend(self._free.pop(), job)
             if monotonic() >= until:
                 break
-        self._starting = False
         self._start_soon()
 
-    def _attend(self, job: _Job) -> None:
-        (worker := self._free.pop() if self._free else self._hire()).put(job)
+    def _attend(self, worker: _Worker, job: _Job) -> None:
+        worker.put(job)
         try:
             self._deliver(worker, job, job.outcomes.get(timeout=self._stand_by))
         except Empty:
             if not job.claim.acquire(blocking=False):
                 self._deliver(worker, job, job.outcomes.get())
-
-    def _hire(self) -> _Worker:
-        worker = _Worker()
-        Thread(target=self._work, args=(worker,), name="lowtide", daemon=True).start()
-        self._workers.append(worker)
-        return worker
 
     def _work(self, worker: _Worker) -> None:
         while job := worker.get():

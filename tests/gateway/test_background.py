@@ -1,0 +1,56 @@
+"""Blocking work, and the bookings that share it."""
+
+import asyncio
+import threading
+from contextlib import closing
+
+import pytest
+from support import Agent
+
+from lowtide.gateway.background import THREADS, Background
+from lowtide.gateway.bookings import Bookings
+
+
+@pytest.mark.parametrize("stand_by", [0, 0.0001, 0.01])
+async def test_every_job_gets_its_own_outcome(stand_by):
+    with closing(Background(stand_by)) as background:
+        jobs = [background.call(lambda n=n: sum(range(30 * n)) // (n % 7)) for n in range(300)]
+        outcomes = await asyncio.wait_for(asyncio.gather(*jobs, return_exceptions=True), 20)
+        assert all(isinstance(outcome, ZeroDivisionError) for outcome in outcomes[::7])
+        assert all(outcomes[n] == sum(range(30 * n)) // (n % 7) for n in range(300) if n % 7)
+        assert background.idle
+
+
+async def test_stuck_jobs_hold_up_neither_the_loop_nor_a_free_thread_and_a_cancelled_one_never_runs():
+    with closing(Background(0.001)) as background:
+        release, ran = threading.Event(), []
+        stuck = [background.call(release.wait, 5) for _ in range(THREADS - 1)]
+        assert await background.call(int, "7") == 7
+        stuck.append(background.call(release.wait, 5))
+        background.call(ran.append, "cancelled").cancel()
+        waiting = background.call(ran.append, "waiting")
+        assert not (background.idle or any(job.done() for job in stuck))
+        release.set()
+        assert await asyncio.gather(*stuck, waiting) == [*[True] * THREADS, None]
+        assert ran == ["waiting"]
+
+
+async def test_replies_that_end_together_are_booked_in_one_transaction(proxy, provider, monkeypatch):
+    agents = [Agent(proxy, provider, task=f"Job {number}.") for number in range(5)]
+    for agent in agents:
+        await agent.work(2)
+    all_ended, book, write, sizes = asyncio.Event(), Bookings._book, proxy.store.write, []
+
+    async def held_back(self, group):
+        await all_ended.wait()
+        await book(self, group)
+
+    monkeypatch.setattr(Bookings, "_book", held_back)
+    monkeypatch.setattr(proxy.gateway.bookings, "wait", lambda _: asyncio.sleep(0))
+    for agent in agents:
+        await agent.run()
+    monkeypatch.setattr(proxy.store, "write", lambda *batches: (sizes.append(len(batches)), write(*batches)))
+    all_ended.set()
+    stats = await proxy.stats()
+    assert sizes == [5]
+    assert (stats["requests"], stats["actual_usd"]) == (15, pytest.approx(provider.dollars))
