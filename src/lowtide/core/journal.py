@@ -170,7 +170,8 @@ class Journal:
             whole = shared == len(best.steps)
             if whole and borrow:
                 self._release(best.steps[-1].key)
-            return _Found(best.steps[:shared], whole, best if whole and borrow else None)
+                return _Found(best.steps, whole, best)
+            return _Found(best.steps[:shared], whole)
 
     def hold(self, thread: Thread) -> None:
         """Room is made anywhere in the older half: if the oldest went, threads that take turns would all miss."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 from lowtide.core.conversation import Message
 from lowtide.core.history import History
@@ -17,13 +18,11 @@ def entries(thread: Thread, history: History) -> list[Entry]:
     out = list(history.request.entries)
     owed = {position + 1 for position, rounds in thread.rounds.items() if rounds.pending}
     owed |= {0} if thread.steps[0].arrival.owed else set()
-    for position in thread.edits.keys() | thread.rounds.keys() | owed:
-        if position < len(out):
-            hash, entry = thread.rendered.get(position, (None, b""))
-            if hash != history.hashes[position]:
-                entry = _render(thread, history, position)
-                thread.rendered[position] = history.hashes[position], entry
-            out[position] = entry
+    for position in chain(thread.edits, thread.rounds, owed - {len(out)}):
+        hash, out[position] = thread.rendered.get(position, (None, b""))
+        if hash != history.hashes[position]:
+            out[position] = _render(thread, history, position)
+            thread.rendered[position] = history.hashes[position], out[position]
     for position in thread.folded:
         out[position] = b""
     return out

@@ -30,10 +30,10 @@ from lowtide.store import SqlStore
 Parts = AsyncGenerator[Start | bytes, None]
 """A response: one `Start`, then its body. Closing it early cancels the upstream call."""
 
-ROLL_UP_EVERY = 200
+ROLL_UP_EVERY = 400
 SPARE_SECONDS = 0.1
 """By then the provider is the one at work. After a quicker reply, spare time comes at the turn's end, if at all."""
-STAND_BY_SECONDS = 0.004
+STAND_BY_SECONDS = 0.005
 """Longer than a usual turn takes. Across a network, most of a job is waiting, and the loop has better to do."""
 CLOSE_SECONDS = 5
 CATCH_UP_SECONDS = 0.25

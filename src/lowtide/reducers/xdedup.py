@@ -39,8 +39,9 @@ class XDedup(Configured[Settings]):
             return "too_small"
         lines = draft.text.split("\n")
         probes = _probes(lines, min(MAX_PROBES, len(draft.text) // max(1, self.settings.min_run) + 1))
-        scored = [(sum(p in e.original for p in probes), e) for e in self._related(draft, context)]
-        bases = [earlier for hits, earlier in sorted(scored, key=lambda pair: -pair[0])[:MAX_BASES] if hits]
+        related = self._related(draft, context)
+        scored = [(hits, e) for e in related if (hits := sum(map(e.original.__contains__, probes)))]
+        bases = [earlier for _, earlier in sorted(scored, key=lambda pair: -pair[0])[:MAX_BASES]]
         if not bases:
             return "no_match"
         if asked_again(context):
