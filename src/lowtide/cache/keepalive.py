@@ -30,9 +30,8 @@ class Idle:
     def __init__(self, turn: Turn, wire: Wire, row: Row, offer: Offer, finished: bool) -> None:
         # Only the request as it left is kept, not the client's as well.
         request = replace(turn.request, body=b"", fields={}, entries=())
-        self.turn = replace(
-            turn, inbound=replace(turn.inbound, body=b""), request=request, entries=[], wire=wire, spare_time=None
-        )
+        inbound = replace(turn.inbound, body=b"", history=None)
+        self.turn = replace(turn, inbound=inbound, request=request, entries=(), wire=wire, spare_time=None)
         self._row, self.offer, self.finished = row, offer, finished
         self._marks = turn.breakpoints.all
         self._lifetime = self._marks[max(self._marks)] if self._marks else 0

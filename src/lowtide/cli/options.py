@@ -1,6 +1,5 @@
 """What several commands share."""
 
-import sys
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -23,8 +22,6 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
-    if sys.platform == "win32":
-        from asyncio import run
-    else:
-        from uvloop import run
-    return run(main)
+    from lowtide import loops  # not every command needs one
+
+    return loops.run(main)

@@ -1,12 +1,14 @@
 """Makes the request that leaves, once everything about it is decided."""
 
+from collections.abc import Sequence
+
 from lowtide.cache import breakpoints, idle, split
 from lowtide.config import Config
 from lowtide.core import expand, expand_tool, outgoing
 from lowtide.core.situation import Situation
 from lowtide.core.thread import Thread
 from lowtide.core.turn import Inbound, Turn
-from lowtide.dialects.base import Dressing, Wire
+from lowtide.dialects.base import Dressing, Entry, Wire
 from lowtide.economics import forecast
 from lowtide.economics.forecast import HEAD
 from lowtide.sweep import steer, sweeper
@@ -15,14 +17,7 @@ from lowtide.sweep import steer, sweeper
 def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints, replaces: str, config: Config) -> Turn:
     thread, request, dialect = situation.thread, situation.request, inbound.dialect
     standing, hands_off = thread.standing, thread.terms.observe or inbound.bypass or inbound.compacting
-    entries = outgoing.entries(thread, situation.history)
-    for position in situation.history.marks.keys() - thread.folded if plan.long else ():
-        entries[position] = dialect.retime(entries[position], plan.all[position])
-    for position in plan.added:
-        if position > HEAD and entries[position] and (marked := dialect.mark(entries[position], plan.all[position])):
-            entries[position] = marked
-        elif position > HEAD:
-            del plan.all[position]
+    entries = _entries(situation, plan)
     dressing = Dressing(
         expand=situation.expands,
         may_drop=thread.terms.may_drop and situation.model.rules.bound,
@@ -68,6 +63,21 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
         meter=situation.meter,
         spare_time=thread.update_index if sweeps and not situation.aside else None,
     )
+
+
+def _entries(situation: Situation, plan: breakpoints.Breakpoints) -> Sequence[Entry]:
+    """With their breakpoints. One that an entry cannot carry is struck from the plan."""
+    thread, history = situation.thread, situation.history
+    changes = outgoing.changes(thread, history)
+    for at in history.marks.keys() - thread.folded if plan.long else ():
+        changes[at] = history.dialect.retime(changes.get(at) or history.entry(at), plan.all[at])
+    for at in (at for at in plan.added if at > HEAD):
+        entry = changes[at] if at in changes else history.entry(at)
+        if entry and (marked := history.dialect.mark(entry, plan.all[at])):
+            changes[at] = marked
+        else:
+            del plan.all[at]
+    return history.with_changes(changes)
 
 
 def _with_tool(thread: Thread) -> tuple[int, int]:

@@ -15,10 +15,11 @@ from lowtide.config import Config
 from lowtide.core import departure, journal
 from lowtide.core.advice import Advice, Consult
 from lowtide.core.arrivals import Arrivals
-from lowtide.core.history import Hasher, History
+from lowtide.core.history import History
 from lowtide.core.journal import Journal, Resumed, encode
 from lowtide.core.meter import Meter
 from lowtide.core.ports import Batch, Line, Row, Store
+from lowtide.core.reader import Reader
 from lowtide.core.records import Sweep, Terms
 from lowtide.core.situation import Situation
 from lowtide.core.thread import Thread
@@ -49,7 +50,7 @@ class Engine:
     def __init__(self, config: Config, store: Store, timer: Callable[[], float]) -> None:
         self.config, self.store, self.timer = config, store, timer
         self.journal = Journal(store, config.components.coref, config.held_mb * 1_000_000)
-        self._hash = Hasher()
+        self.read = Reader()
         self._active = frozenset(config.active)
         self.advisor: Callable[[Inbound, Batch], Advice] | None = None
         """Set by a host that can make the calls of `Consult`."""
@@ -100,23 +101,24 @@ class Engine:
         to in the last attempt. Raises `Unreadable` for a body that should be relayed as it is, `Refused`, and
         `StoreDown` if the thread's journal cannot be read.
         """
-        request = inbound.dialect.parse(inbound.body, inbound.headers, inbound.parts)
-        if request.nested or not request.entries:
+        history = inbound.history or self.read(inbound.tenant, inbound.body, inbound.parse)
+        request = history.request
+        if request.nested or not history.keys:
             raise Unreadable("there is nothing for lowtide to do")
         passive = passive or ("bypass" if inbound.bypass else "")
         if request.refusal and self._active and self.config.mode == "act" and not passive:
             raise Refused(request.refusal)
         # A 400 may have had another cause, so clearing is given up for good only after this attempt has succeeded.
         commit = commit and refused != "clearing"
-        history = self._hash(inbound.tenant, inbound.dialect, request)
         for _ in range(ATTEMPTS):
             resumed = self.journal.resume(history, borrow=commit and not _is_aside(history))
-            before, passive = list(resumed.thread.steps), "store_down" if resumed.store_down else passive
+            steps, passive = resumed.thread.steps, "store_down" if resumed.store_down else passive
+            length, tip = len(steps), steps[-1:]  # deciding adds steps, and may replace the last
             try:
                 return self._decide(inbound, history, resumed, now, passive, refused, commit)
             except Exception as error:
-                if before:
-                    self.journal.hold(Thread(inbound.dialect, self.config.components.coref, before))
+                if tip:
+                    self.journal.hold(Thread(inbound.dialect, self.config.components.coref, steps[: length - 1] + tip))
                 if isinstance(error, Conflict):
                     continue
                 if passive or isinstance(error, Consult):

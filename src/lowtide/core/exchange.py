@@ -136,10 +136,10 @@ class Exchange:
     def _ask_again(self) -> None:
         """The last breakpoint moves to the answer, so that the next request reads it from the cache."""
         turn, dialect, plan = self.turn, self.turn.inbound.dialect, self.turn.breakpoints
-        entries, tip = [*turn.entries, *self._hidden], len(turn.entries) - 1
+        entries, last, tip = [*turn.entries, *self._hidden], len(turn.entries) - 1, len(turn.forecast.ends) - 1
         automatic = turn.request.auto_mark or turn.model.rules.implicit
         if tip in plan.all and not automatic and (marked := dialect.mark(entries[-1], plan.all[tip])):
-            entries[tip], entries[-1] = dialect.retime(entries[tip], 0), marked
+            entries[last], entries[-1] = dialect.retime(entries[last], 0), marked
         dressing = replace(turn.dressing, calls=turn.dressing.calls + self._hidden_calls)
         self.wire = dialect.render(turn.request, [entry for entry in entries if entry], dressing)
 

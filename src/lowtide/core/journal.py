@@ -64,7 +64,7 @@ def cut_rounds(history: History, nodes: Nodes, position: int) -> Rounds | None:
     """The hidden rounds behind a reply that the client kept only part of."""
     asked = nodes.get(history.keys[position - 1], {}) if position and history.stamps[position].reasoning else {}
     for cut in (_rounds(value) for slot, value in asked.items() if slot.startswith("cut:")):
-        if entries := history.dialect.rejoin(cut.entries, history.request.entries[position]):
+        if entries := history.dialect.rejoin(cut.entries, history.entry(position)):
             return replace(cut, entries=entries)
     return None
 

@@ -1,7 +1,7 @@
 """Collects what each component did, declined and took, for one line of the ledger."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, TypeVarTuple
 
 T = TypeVar("T")
@@ -26,5 +26,15 @@ class Meter:
         try:
             return work(*args)
         finally:
-            self.counts[f"components/{component}/latency/total_ms"] += 1000 * (self.timer() - began)
-            self.counts[f"components/{component}/latency/runs"] += 1
+            self._ran(component, self.timer() - began)
+
+    def reduced(self, declined: Mapping[str, str], seconds: Mapping[str, float]) -> None:
+        """Takes the account of one output's way through the reducers."""
+        for component, reason in declined.items():
+            self.decline(component, reason)
+        for component, taken in seconds.items():
+            self._ran(component, taken)
+
+    def _ran(self, component: str, seconds: float) -> None:
+        self.counts[f"components/{component}/latency/total_ms"] += 1000 * seconds
+        self.counts[f"components/{component}/latency/runs"] += 1

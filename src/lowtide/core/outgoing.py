@@ -7,29 +7,27 @@ from itertools import chain
 from lowtide.core.conversation import Message
 from lowtide.core.history import History
 from lowtide.core.thread import Thread
-from lowtide.dialects.base import Entry
 
 
 class BadShape(Exception):
     """lowtide has made a request that the provider would refuse."""
 
 
-def entries(thread: Thread, history: History) -> list[Entry]:
-    out = list(history.request.entries)
+def changes(thread: Thread, history: History) -> dict[int, bytes]:
+    """By position, what goes out in place of the client's entry. It is empty where nothing does."""
+    out = {}
     owed = {position + 1 for position, rounds in thread.rounds.items() if rounds.pending}
     owed |= {0} if thread.steps[0].arrival.owed else set()
-    for position in chain(thread.edits, thread.rounds, owed - {len(out)}):
+    for position in chain(thread.edits, thread.rounds, owed - {len(history.keys)}):
         hash, out[position] = thread.rendered.get(position, (None, b""))
         if hash != history.hashes[position]:
             out[position] = _render(thread, history, position)
             thread.rendered[position] = history.hashes[position], out[position]
-    for position in thread.folded:
-        out[position] = b""
-    return out
+    return out | dict.fromkeys(thread.folded, b"") if thread.folded else out
 
 
 def _render(thread: Thread, history: History, position: int) -> bytes:
-    dialect, entry, stamp = thread.dialect, history.request.entries[position], history.stamps[position]
+    dialect, entry, stamp = thread.dialect, history.entry(position), history.stamps[position]
     message = thread.steps[position].message
     if rounds := thread.rounds.get(position):
         parts = [part if stamp.reasoning else dialect.strip_reasoning(part) for part in rounds.entries]

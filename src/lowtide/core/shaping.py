@@ -1,26 +1,16 @@
 """Runs the reducers over a message that is arriving for the first time."""
 
-from collections.abc import Sequence
+from collections.abc import Reversible, Sequence
 from functools import partial
 
 from lowtide.core.conversation import Message, Output
 from lowtide.core.markers import marker, original_id
-from lowtide.core.meter import Meter
 from lowtide.core.ports import Original
 from lowtide.core.records import Arrival
 from lowtide.core.situation import Situation
 from lowtide.dialects.base import Edit
-from lowtide.reducers import Context, Reducer, shape
-from lowtide.reducers.base import Draft, Reason
+from lowtide.reducers import Context, Earlier, Reducer, shape
 from lowtide.sweep.candidates import brief
-
-
-class _Timed:
-    def __init__(self, reducer: Reducer, meter: Meter) -> None:
-        self.name, self.lossless, self._reducer, self._meter = reducer.name, reducer.lossless, reducer, meter
-
-    def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
-        return self._meter.timed(self.name, self._reducer.reduce, draft, context)
 
 
 def arrive(
@@ -30,9 +20,9 @@ def arrive(
     thread, meter = situation.thread, situation.meter
     as_text = text_outputs and message.role == "user" and thread.turn > 0 and not message.outputs
     outputs = [Output("", text) for text in message.texts] if as_text else message.outputs
-    timed, earlier = [_Timed(reducer, meter) for reducer in reducers], list(thread.earlier.values())
+    earlier: Reversible[Earlier] = thread.earlier.values()
     if situation.markers == "off":  # nothing tells a reducer which parts of a shaped output are gone
-        earlier = [seen for seen in earlier if seen.shown == seen.original]
+        earlier = [seen for seen in thread.earlier.values() if seen.shown == seen.original]
     texts, originals = {}, []
     saved: list[tuple[str, int]] = []
     leans_on: list[str] = []
@@ -42,11 +32,10 @@ def arrive(
         call, id = thread.call(output.call_id), original_id(output.text)
         mark = partial(marker, id=id, mode=situation.markers) if situation.may_hide and not as_text else None
         context = Context(call, output.is_error, thread.turn, earlier, mark)
-        shaped = shape(output.text, context, timed)
+        shaped = shape(output.text, context, reducers, meter.timer)
         if situation.advice:
             shaped = situation.advice.shape(situation, output, context, shaped)
-        for name, reason in shaped.declined.items():
-            meter.decline(name, reason)
+        meter.reduced(shaped.declined, shaped.seconds)
         if shaped.saved and shaped.text.strip():
             texts[slot] = shaped.text
             saved += shaped.saved.items()

@@ -1,5 +1,6 @@
 """What is known about a request when decisions are made for it."""
 
+from collections.abc import Sequence
 from math import inf
 
 from msgspec import Struct
@@ -74,6 +75,7 @@ class Situation(Struct, kw_only=True):
     def _forecast(self, dies_early: bool, outlives: bool) -> Forecast:
         thread, request, standing = self.thread, self.request, self.thread.standing
         ratio, ends = self.ratio, thread.ends()
+        live: Sequence[int]
         if standing is None:  # met midway: it may well be warm, and nothing says where its entries end
             tokens = round((request.head_chars + ends[-1]) / ratio)
             live = [thread.last_reply] if thread.turn else []
@@ -83,7 +85,7 @@ class Situation(Struct, kw_only=True):
             entries = forecast.alive(standing, request.head, since, -inf if outlives else self.now)
             live = [entry.position for entry in entries]
         if live and self.model.rules.any_prefix:
-            live = list(range(HEAD, live[-1] + 1))
+            live = range(HEAD, live[-1] + 1)
         if not self.model.rules.cache_seconds or dies_early:
             live = []
         return Forecast(ratio, request.head_chars, ends, tokens, live)

@@ -1,17 +1,17 @@
 """A request that is ready to leave, with all that its reply will need. The thread itself is free to move on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from lowtide.cache.breakpoints import Breakpoints
 from lowtide.cache.idle import Outlook
+from lowtide.core.history import History
 from lowtide.core.markers import Markers
 from lowtide.core.meter import Meter
 from lowtide.core.records import CacheEntry, Standing, Sweep, Terms
 from lowtide.dialects.base import Dialect, Dressing, Entry, Headers, Request, Wire
-from lowtide.dialects.wire import Split
 from lowtide.economics.forecast import Forecast
 from lowtide.economics.models import Model
 
@@ -30,17 +30,20 @@ class Inbound(Struct, frozen=True, kw_only=True):
     bypass: bool = False
     compacting: Markers | None = None
     """The caller forwards the result itself, so lowtide sees no reply and can answer no expand call."""
-    parts: Split | None = None
-    """The body, if the host has had to split it."""
+    history: History | None = None
+    """The body, if the host has had to read it."""
     advice: Mapping[bytes, Any] | None = None
     """What came of the calls that the first attempt at this request asked for."""
+
+    def parse(self, body: bytes) -> tuple[Dialect, Request]:
+        return self.dialect, self.dialect.parse(body, self.headers)
 
 
 class Turn(Struct, kw_only=True):
     inbound: Inbound
     request: Request
     wire: Wire
-    entries: list[Entry]
+    entries: Sequence[Entry]
     dressing: Dressing
     breakpoints: Breakpoints
     at: float

@@ -207,7 +207,10 @@ class Dialect(Protocol):
     """It understands `Dressing.clearing`."""
 
     def parse(self, body: bytes, headers: Headers, parts: Split | None = None) -> Request:
-        """`parts` is `body`, if it has been split already. Raises `Unreadable`, as does `read`."""
+        """`parts` is `body`, if it has been split already. Raises `Unreadable`, as does `read`.
+
+        Old entries may have been left out of `body`, so nothing but `may_call` may depend on those in the middle.
+        """
 
     def read(self, entry: Entry) -> Message: ...
 

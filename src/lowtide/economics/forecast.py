@@ -1,5 +1,6 @@
 """How large a request is, and how much of it the provider's cache still holds."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
@@ -74,7 +75,7 @@ class Forecast(Struct, frozen=True):
         return round(self.tokens * chars / max(1, self.head_chars + self.ends[-1]))
 
     def entry_before(self, position: int) -> int | None:
-        return next((live for live in reversed(self.live) if live < position), None)
+        return self.live[before - 1] if (before := bisect_left(self.live, position)) else None
 
     @property
     def cached(self) -> int:

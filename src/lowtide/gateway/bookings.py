@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from threading import Lock
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from lowtide.core.engine import Engine
 from lowtide.core.exchange import Exchange
@@ -18,15 +18,20 @@ GROUP = 16
 
 class _Group(Struct):
     replies: list[tuple[Exchange, Send]] = []
-    tenants: set[str] = set()
+    wanted: asyncio.Event = field(default_factory=asyncio.Event)
     begun: bool = False
+
+    def concerns(self, tenant: str | None) -> bool:
+        return any(tenant in (None, exchange.turn.inbound.tenant) for exchange, _ in self.replies)
 
 
 class Bookings:
-    """`then` is called for each reply once it is booked."""
+    """`then` is called for each reply once it is booked. Unless someone waits, that is put off by `linger` seconds."""
 
-    def __init__(self, engine: Engine, background: Background, then: Callable[[Exchange, Send], None]) -> None:
-        self._engine, self._background, self._then = engine, background, then
+    def __init__(
+        self, engine: Engine, background: Background, then: Callable[[Exchange, Send], None], linger: float
+    ) -> None:
+        self._engine, self._background, self._then, self._linger = engine, background, then, linger
         self._groups: dict[asyncio.Task[None], _Group] = {}
         self._joining = Lock()
 
@@ -38,15 +43,19 @@ class Bookings:
                 self._groups[task] = group
                 task.add_done_callback(self._groups.pop)
             group.replies.append((exchange, send))
-            group.tenants.add(exchange.turn.inbound.tenant)
         return task
 
     async def wait(self, tenant: str | None) -> None:
         """Returns when the replies that a tenant has had are in the journal and the ledger. No tenant means all."""
-        if tasks := [task for task, group in self._groups.items() if tenant is None or tenant in group.tenants]:
+        if tasks := [task for task, group in self._groups.items() if group.concerns(tenant)]:
+            for task in tasks:
+                self._groups[task].wanted.set()
             await asyncio.wait(tasks, timeout=self._engine.config.deadline_seconds)
 
     async def _book(self, group: _Group) -> None:
+        if self._linger:
+            asyncio.get_running_loop().call_later(self._linger, group.wanted.set)
+            await group.wanted.wait()
         await self._background.call(self._write, group)
         for reply in group.replies:
             self._then(*reply)

@@ -5,6 +5,7 @@ lowtide sees no reply, so nothing is booked: only a provider can say what a requ
 
 import re
 import time
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -19,7 +20,7 @@ from lowtide.core.engine import Engine, Refused
 from lowtide.core.ports import LOCAL, Store
 from lowtide.core.turn import Inbound
 from lowtide.dialects import routes
-from lowtide.dialects.base import Dialect, Headers
+from lowtide.dialects.base import Dialect, Headers, Request
 from lowtide.dialects.wire import HISTORIES, Fields, Split, Unreadable, field, loads, split
 from lowtide.errors import UserError
 
@@ -85,7 +86,8 @@ class Compactor:
             raise UserError("a request body may hold at most 64 MB")
         engine, headers = self._engine(config, preset), headers or {}
         try:
-            dialect, parts = detect(body, provider)
+            history = engine.read(tenant, body, partial(_parse, provider, headers))
+            dialect = history.dialect
             upstream = URL(getattr(config, f"{dialect.provider}_upstream")).raw_authority
             inbound = Inbound(
                 dialect=dialect,
@@ -93,7 +95,7 @@ class Compactor:
                 headers=headers,
                 tenant=tenant,
                 upstream=upstream,
-                parts=parts,
+                history=history,
                 compacting=config.marker_mode,
             )
             turn = engine.open(inbound, time.time())
@@ -137,7 +139,12 @@ def _located(problem: str, body: bytes) -> str:
     return re.sub(r"\(byte (\d+)\)", lambda at: "(line %d)" % (body.count(b"\n", 0, int(at[1])) + 1), problem)  # noqa: UP031
 
 
-def detect(body: bytes, provider: str | None) -> tuple[Dialect, Split]:
+def _parse(provider: str | None, headers: Headers, body: bytes) -> tuple[Dialect, Request]:
+    dialect, parts = _detect(body, provider)
+    return dialect, dialect.parse(body, headers, parts)
+
+
+def _detect(body: bytes, provider: str | None) -> tuple[Dialect, Split]:
     """Raises `Unreadable` if the body is no request, is another provider's, or could be either's."""
     if provider not in (None, "anthropic", "openai"):
         raise UserError(f"unknown provider {str(provider)[:40]!r}; choose from anthropic, openai")
@@ -150,6 +157,8 @@ def detect(body: bytes, provider: str | None) -> tuple[Dialect, Split]:
     names = parts.fields.keys() | parts.lists.keys()
     if "model" not in names or names.isdisjoint(HISTORIES):
         raise Unreadable("the body is not a model request: it needs `model`, and `messages` or `input`")
+    if "messages" in parts.fields:
+        raise Unreadable("`messages` is not an array")
     dialects = _candidates(*parts.take("messages")) if "messages" in names else [routes.RESPONSES]
     fitting = [dialect for dialect in dialects if provider in (None, dialect.provider)]
     if not fitting:
@@ -164,7 +173,7 @@ def _candidates(fields: Fields, history: list[Raw]) -> list[Dialect]:
     tools = field(fields, "tools", list[Fields], [])
     found = _showing(field=set(fields), tool={name for tool in tools for name in tool})
     if not found:
-        messages = field(fields, "messages", list[_Message], [loads(entry, _Message) for entry in history])
+        messages = [loads(entry, _Message) for entry in history]
         lists = (loads(m.content, list[_Block]) for m in messages if memoryview(m.content)[0] == ord("["))
         found = _showing(role={m.role for m in messages}, block={block.type for blocks in lists for block in blocks})
     return found or list(SIGNS)

@@ -22,7 +22,7 @@ from lowtide.economics import models
 from lowtide.errors import StoreDown
 from lowtide.gateway.background import Background
 from lowtide.gateway.bookings import Bookings
-from lowtide.gateway.ports import Clock, Send, Start, Unreachable
+from lowtide.gateway.ports import Clock, Last, Send, Start, Unreachable
 from lowtide.gateway.timers import Timers
 from lowtide.ledger import books
 from lowtide.store import SqlStore
@@ -72,16 +72,16 @@ async def relay(dialect: Dialect, wire: Wire, send: Send) -> Parts:
 
 
 class Gateway:
-    """Use it as an async context manager, on one event loop."""
+    """Use it as an async context manager, on one event loop. `linger` is that of `Bookings`."""
 
-    def __init__(self, config: Config, store: SqlStore, clock: Clock) -> None:
+    def __init__(self, config: Config, store: SqlStore, clock: Clock, linger: float = 0.0) -> None:
         self.config, self.store, self.clock = config, store, clock
         self.engine = Engine(config, store, time.perf_counter)
         self.background = Background(STAND_BY_SECONDS if store.engine.name == "sqlite" else 0)
         self._timers = Timers(self.engine, clock, self.background)
         self._turns, self._assistant = 0, None
         self._heavy, self._catching_up = asyncio.Lock(), False
-        self.bookings = Bookings(self.engine, self.background, self._rest)
+        self.bookings = Bookings(self.engine, self.background, self._rest, linger)
         if any(name in ASSISTED for name in config.active):
             from lowtide.assist.assistant import Assistant  # the other presets need none of it
 
@@ -206,7 +206,7 @@ class Gateway:
                 if (over := over or exchange.done) and not streaming:
                     yield start
                 if body:
-                    yield body
+                    yield Last(body) if over else body
         finally:
             spare.cancel()
             self.background.spawn(self._settle(exchange, ending, why))

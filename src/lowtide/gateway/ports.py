@@ -26,6 +26,10 @@ class Start(Struct, frozen=True):
         return any(name.lower() == "content-type" and "text/event-stream" in value for name, value in self.headers)
 
 
+class Last(bytes):
+    """A part of a response that is known to be its last, so that the end can go in the same packet."""
+
+
 Response = tuple[Start, AsyncIterator[bytes]]
 Send = Callable[[Wire], AbstractAsyncContextManager[Response]]
 """Sends to the one URL that the client asked for. Leaving the context early cancels the call."""

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from lowtide import loops
 from lowtide.config import Config
 from lowtide.gateway.gateway import CLOSE_SECONDS, Gateway
 from lowtide.gateway.ports import WallClock
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 SETTLE_SECONDS = 2
 """Other threads may never stop making work."""
+LINGER_SECONDS = 0.002
+"""Booking a reply at once would hold the interpreter's lock just when its caller wants it."""
 CLOSED = "this Lowtide has been closed"
 
 
@@ -33,8 +36,8 @@ class Running:
     """A gateway and its loop, in one process."""
 
     def __init__(self, config: Config, store: SqlStore) -> None:
-        self.gateway = Gateway(config, store, WallClock())
-        self.loop = asyncio.new_event_loop()
+        self.gateway = Gateway(config, store, WallClock(), LINGER_SECONDS)
+        self.loop = loops.new_event_loop()
         self.calls: set[asyncio.Task[None]] = set()
         self.closed = False
         threading.Thread(target=self._run, name="lowtide", daemon=True).start()

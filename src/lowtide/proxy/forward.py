@@ -15,7 +15,7 @@ from lowtide.dialects import routes
 from lowtide.dialects.base import Dialect, Wire
 from lowtide.gateway import headers
 from lowtide.gateway.gateway import Parts, error, relay
-from lowtide.gateway.ports import Start, Unreachable
+from lowtide.gateway.ports import Last, Start, Unreachable
 from lowtide.proxy.access import Denied, with_key
 from lowtide.proxy.load import take_body
 from lowtide.proxy.state import GATEWAY, TENANT, UPSTREAM
@@ -93,7 +93,7 @@ async def _write(request: web.Request, parts: Parts) -> web.StreamResponse:
                     # The headers share a packet with the body's start if that is at hand, and never wait for it.
                     asyncio.get_running_loop().call_soon(_send_headers, request)
                 else:
-                    await response.write(part)
+                    await (response.write_eof if isinstance(part, Last) else response.write)(part)
         await response.write_eof()
     except (Unreachable, ConnectionError):  # a response that broke off must not look whole
         if request.transport:

@@ -1,6 +1,6 @@
 """What goes into a reducer, and what comes out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Reversible, Sequence
 from typing import Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
@@ -43,7 +43,7 @@ class Context(Struct, frozen=True):
     """None when unknown, or for command output that arrives as plain user text."""
     is_error: bool
     turn: int
-    earlier: Sequence[Earlier]
+    earlier: Reversible[Earlier]
     """Oldest first."""
     marker: Callable[[str, int], str] | None
     """Makes this output's marker from what is hidden and its size. None forbids loss."""
@@ -61,6 +61,8 @@ class Shaped(Struct, frozen=True):
     """Whether the original must be stored."""
     leans_on: tuple[str, ...]
     """The call ids of the earlier outputs that it points to."""
+    seconds: dict[str, float] = {}
+    """Taken by each reducer that ran."""
 
 
 class Draft(Struct, frozen=True):

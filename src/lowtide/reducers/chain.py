@@ -1,12 +1,12 @@
 """Runs the reducers over one output, and holds each to the rules that bind them all."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from lowtide.core.markers import MARKER
-from lowtide.reducers.base import Context, Draft, Reason, Reducer, Shaped
+from lowtide.reducers.base import Context, Draft, Reducer, Shaped
 from lowtide.reducers.calls import kind_of
 from lowtide.reducers.collapse import Collapse
 from lowtide.reducers.envelope import Payload, payloads
@@ -21,13 +21,13 @@ HUGE_CHARS, MAX_CHARS = 1_000_000, 12_000_000
 log = logging.getLogger(__name__)
 
 
-def shape(text: str, context: Context, reducers: Sequence[Reducer]) -> Shaped:
+def shape(text: str, context: Context, reducers: Sequence[Reducer], timer: Callable[[], float] = float) -> Shaped:
     """`text` as the model should see it. A reducer that raises, or saves nothing, is passed over."""
     if len(text) < MIN_CHARS or MARKER.search(text):
         reason = "too_small" if len(text) < MIN_CHARS else "already_shaped"
         return Shaped(text, {}, {reducer.name: reason for reducer in reducers}, False, ())
     kind = kind_of(context.call)
-    run = _Run(context, reducers)
+    run = _Run(context, reducers, timer)
     parts: list[str] = []
     leans_on: list[str] = []
     done = 0
@@ -40,14 +40,16 @@ def shape(text: str, context: Context, reducers: Sequence[Reducer]) -> Shaped:
             leans_on += draft.leans_on
             done = payload.stop
     declined = {name: reason for name, reason in run.declined.items() if name not in run.saved}
-    return Shaped("".join([*parts, text[done:]]), run.saved, declined, run.lossy, tuple(dict.fromkeys(leans_on)))
+    shown = "".join([*parts, text[done:]]) if run.saved else text
+    return Shaped(shown, run.saved, declined, run.lossy, tuple(dict.fromkeys(leans_on)), run.seconds)
 
 
 class _Run:
     """The account of one output's way through the chain."""
 
-    def __init__(self, context: Context, reducers: Sequence[Reducer]) -> None:
-        self.context, self.reducers = context, reducers
+    def __init__(self, context: Context, reducers: Sequence[Reducer], timer: Callable[[], float]) -> None:
+        self.context, self.reducers, self.timer = context, reducers, timer
+        self.seconds: dict[str, float] = {}
         self.saved: dict[str, int] = {}
         self.declined: dict[str, str] = {reducer.name: "too_small" for reducer in reducers}
         self.lossy, self.size = False, 0
@@ -68,27 +70,27 @@ class _Run:
         return draft
 
     def _round(self, draft: Draft, payload: Payload, reducers: Sequence[Reducer]) -> Draft:
+        context, timer, seconds = self.context, self.timer, self.seconds
+        no_loss = "cannot_expand" if context.marker is None else "instructions" if draft.kind == "instructions" else ""
         for reducer in reducers:
-            result = _attempt(reducer, draft, self.context)
+            name = reducer.name
+            if no_loss and not reducer.lossless:
+                self.declined[name] = no_loss
+                continue
+            began = timer()
+            try:
+                result = reducer.reduce(draft, context)
+            except Exception as error:
+                # Only the type: an exception's message may quote the output.
+                log.warning("reducer %s raised %s and was skipped", name, type(error).__name__)
+                result = "error"
+            seconds[name] = seconds.get(name, 0.0) + timer() - began
             if isinstance(result, str):
-                self.declined[reducer.name] = result
+                self.declined[name] = result
             elif (gain := self.size - len(payload.encode(result.text))) > 0:
-                self.saved[reducer.name] = self.saved.get(reducer.name, 0) + gain
+                self.saved[name] = self.saved.get(name, 0) + gain
                 self.lossy |= not reducer.lossless
                 draft, self.size = result, self.size - gain
             else:
-                self.declined[reducer.name] = "no_match" if result.text == draft.text else "not_smaller"
+                self.declined[name] = "no_match" if result.text == draft.text else "not_smaller"
         return draft
-
-
-def _attempt(reducer: Reducer, draft: Draft, context: Context) -> Draft | Reason:
-    if not reducer.lossless and context.marker is None:
-        return "cannot_expand"
-    if not reducer.lossless and draft.kind == "instructions":
-        return "instructions"
-    try:
-        return reducer.reduce(draft, context)
-    except Exception as error:
-        # Only the type: an exception's message may quote the output.
-        log.warning("reducer %s raised %s and was skipped", reducer.name, type(error).__name__)
-        return "error"

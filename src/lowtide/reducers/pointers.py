@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import islice
 
 from lowtide.reducers.base import Context, Earlier
 from lowtide.reducers.calls import label, target
@@ -15,7 +15,11 @@ FAILED_EDIT = re.compile(r"to replace not found|No replacement was performed|Fai
 
 def recent(context: Context, turns: int) -> Iterator[Earlier]:
     """The outputs of the last `turns` turns, latest first."""
-    return takewhile(lambda e: context.turn - e.turn <= turns, islice(reversed(context.earlier), MAX_OUTPUTS))
+    oldest = context.turn - turns
+    for earlier in islice(reversed(context.earlier), MAX_OUTPUTS):
+        if earlier.turn < oldest:
+            return
+        yield earlier
 
 
 def pointer(earlier: Earlier, context: Context) -> str:

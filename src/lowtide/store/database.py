@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, PoolProxiedConnection, event
 from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import IntegrityError, SQLAlchemyError
 
@@ -49,7 +49,16 @@ class _Gate:
 class Database:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.turn_to_read, self.turn_to_write = _Gate(False), _Gate(engine.name == "sqlite")
+        self._local = engine.name == "sqlite"
+        self.turn_to_read, self.turn_to_write = _Gate(False), _Gate(self._local)
+        self._at_hand: list[PoolProxiedConnection] = []
+        """Connections to a local file, kept out of the pool: a trip through it takes longer than a turn's query."""
+        event.listen(engine, "engine_disposed", self._let_go)
+
+    def _let_go(self, _: Engine) -> None:
+        at_hand, self._at_hand = self._at_hand, []
+        for connection in at_hand:
+            connection.invalidate()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -70,11 +79,17 @@ class Database:
     @contextmanager
     def cursor(self) -> Iterator[DBAPICursor]:
         """One transaction on the driver's own cursor."""
-        driver, connection = self.engine.dialect.loaded_dbapi, None
+        driver, at_hand, connection = self.engine.dialect.loaded_dbapi, self._at_hand, None
         try:
-            connection = self.engine.raw_connection()
+            try:
+                connection = at_hand.pop()
+            except IndexError:
+                connection = self.engine.raw_connection()
             yield connection.cursor()
             connection.commit()
+            if self._local:
+                at_hand.append(connection)
+                connection = None
         except driver.IntegrityError as error:
             raise Conflict from error
         except (driver.Error, SQLAlchemyError) as error:
@@ -87,7 +102,7 @@ class Database:
 
     def checkpoint(self, mode: str = "PASSIVE") -> None:
         """Moves SQLite's log into its file: the bulk while others write, and then the rest, so that it starts anew."""
-        if self.engine.name == "sqlite":
+        if self._local:
             with self.cursor() as cursor:
                 cursor.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
             with self.turn_to_write(), self.cursor() as cursor:

@@ -59,9 +59,9 @@ class SqlStore(Database):
             for row in batch.rows:
                 values = {**owner, "key": row.key, "slot": row.slot, "value": row.value}
                 steps[sql.put_row[row.on_conflict]][tenant, row.key, row.slot] = values
-            for original, value in _packed(batch.originals) if batch.originals else ():
-                values = {**owner, "id": original.id, "at": batch.now, "value": value}
-                steps[sql.put_original][tenant, original.id, batch.conversation] = values
+            for id, value in _packed(batch.originals) if batch.originals else ():
+                values = {**owner, "id": id, "at": batch.now, "value": value}
+                steps[sql.put_original][tenant, id, batch.conversation] = values
             for line in batch.lines:
                 steps[sql.put_line][len(steps[sql.put_line]),] = _line(tenant, line)
         with self.turn_to_write(), self.cursor() as cursor:
@@ -182,10 +182,11 @@ class SqlStore(Database):
             connection.execute(delete(ledger).where(ledger.c.at < before, ledger.c.rolled_up))
 
 
-def _packed(originals: Sequence[Original]) -> Iterator[tuple[Original, bytes]]:
+def _packed(originals: Sequence[Original]) -> Iterator[tuple[str, bytes]]:
     """Setting a compressor up takes longer than compressing a usual output."""
     compressor = zstd.ZstdCompressor(level=1)
-    return ((one, compressor.compress(msgspec.msgpack.encode(one), compressor.FLUSH_FRAME)) for one in originals)
+    for id, original in {original.id: original for original in originals}.items():
+        yield id, compressor.compress(msgspec.msgpack.encode(original), compressor.FLUSH_FRAME)
 
 
 def _of(table: Table, tenant: str | None) -> ColumnElement[bool]:
@@ -210,4 +211,4 @@ def _line(tenant: str, line: Line) -> dict[str, Any]:
 
 def _label(text: str) -> str:
     """A caller's text, as both databases can hold it: PostgreSQL takes no NUL."""
-    return "".join(filter(str.isprintable, text[:200]))
+    return text[:200] if text.isprintable() else "".join(filter(str.isprintable, text[:200]))

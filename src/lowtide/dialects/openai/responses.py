@@ -5,7 +5,6 @@ from functools import lru_cache
 
 from msgspec import Raw
 from msgspec.structs import replace
-from xxhash import xxh3_128_digest
 
 from lowtide.dialects.base import Dressing, Entry, Headers, Request, Wire
 from lowtide.dialects.openai import request as shared
@@ -18,9 +17,6 @@ from lowtide.economics.models import rules_of
 EXPAND = {"type": "function", **shared.EXPAND, "strict": False}
 DEFAULT_NAMESPACE = "functions"
 TTLS = {seconds: name for name, seconds in LIFETIMES.items()}
-KINDS_SEEN = 50_000
-
-_seen: dict[bytes, Kind] = {}
 
 
 def parse(body: bytes, headers: Headers, parts: Split | None = None) -> Request:
@@ -28,7 +24,7 @@ def parse(body: bytes, headers: Headers, parts: Split | None = None) -> Request:
         fields, items = (parts or split(body)).take("input")
         if text := field(fields, "input", str, ""):
             items = [raw({"role": "user", "content": text})]
-        kinds = _kinds(items)
+        kinds = [loads(item, Kind) for item in items]
         conversation = field(fields, "conversation", object, None)
         held = dumps(conversation).decode() if conversation else field(fields, "previous_response_id", str, "")
         start = shared.opening(kinds)
@@ -46,14 +42,6 @@ def parse(body: bytes, headers: Headers, parts: Split | None = None) -> Request:
             self_clearing=bool(field(fields, "context_management", object, None)),
             aside=request.aside or (bool(kinds) and kinds[-1].type == "compaction_trigger"),
         )
-
-
-def _kinds(items: list[Raw]) -> list[Kind]:
-    """Hashing an item is far quicker than reading it again."""
-    if len(_seen) > KINDS_SEEN:
-        _seen.clear()
-    pairs = zip(map(xxh3_128_digest, items), items, strict=True)
-    return [_seen.get(hash) or _seen.setdefault(hash, loads(item, Kind)) for hash, item in pairs]
 
 
 def _group(items: list[Raw], kinds: list[Kind], start: int) -> list[Entry]:

@@ -1,0 +1,118 @@
+"""Makes a `History` of a body. Only what is new in it is split and read."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Lock
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+from xxhash import xxh3_128_digest
+
+from lowtide.core.conversation import Stamp
+from lowtide.core.history import Chain, History, salt
+from lowtide.core.spans import Elided, Spans, from_history
+from lowtide.dialects.base import Dialect, Request
+from lowtide.dialects.wire import Unreadable, dumps
+
+Parse = Callable[[bytes], tuple[Dialect, Request]]
+
+REMEMBERED = 50_000
+"""Messages: in the known histories together, and in each of two generations of stamps."""
+UNSETTLED = 3
+"""The newest entries come back changed, as their cache breakpoints move on."""
+STRIDE, SAMPLE = 8192, 256
+"""A known history is found by the `SAMPLE` bytes before its last multiple of `STRIDE`."""
+
+_Place = tuple[str, int, bytes]
+
+
+class _Known(Struct, frozen=True):
+    """The start of a history that has come before."""
+
+    place: _Place
+    digest: bytes
+    """Of the bytes up to the end of `spans`."""
+    spans: Spans
+    chain: Chain
+
+
+class Reader:
+    """Any thread may call it."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[bytes, Stamp] = {}
+        self._older_stamps: dict[bytes, Stamp] = {}
+        self._known: OrderedDict[_Place, _Known] = OrderedDict()
+        self._known_messages = 0
+        self._lock = Lock()
+
+    def __call__(self, tenant: str, body: bytes, parse: Parse) -> History:
+        """Raises what `parse` does."""
+        origin = from_history(body)
+        known = None if origin is None else self._recognise(tenant, memoryview(body)[origin:])
+        history = self._abridged(tenant, Elided(body, origin, known.spans), known, parse) if known and origin else None
+        history = history or self.follow(tenant, *parse(body))
+        if origin is not None and history.request.may_call:  # if not, the cause may lie in what would be elided
+            self._remember(history, origin, known if history.elided else None)
+        return history
+
+    def follow(
+        self, tenant: str, dialect: Dialect, request: Request, start: Chain | None = None, elided: Elided | None = None
+    ) -> History:
+        """The history of a parsed request. It takes over `start`, the chain of its first messages."""
+        start = start or Chain(root=_root(tenant, dialect, request))
+        history = History(tenant, dialect, request, elided, **asdict(start))
+        seed, count = salt(start.root), len(request.entries) + (elided.stop - 2 if elided else 0)
+        for position in range(len(history.keys), count):
+            hash = xxh3_128_digest(history.entry(position), seed)
+            if (stamp := self._stamps.get(hash)) is None:
+                if len(self._stamps) >= REMEMBERED:
+                    self._stamps, self._older_stamps = {}, self._stamps
+                stamp = self._stamps[hash] = self._older_stamps.get(hash) or history.message(position).stamp
+            history.add(hash, stamp)
+        return history
+
+    def _recognise(self, tenant: str, text: memoryview) -> _Known | None:
+        for end in range(len(text) // STRIDE * STRIDE, 0, -STRIDE):
+            known = self._known.get(_place(tenant, text, end))
+            if known and xxh3_128_digest(text[: known.spans.ends[-1]]) == known.digest:
+                return known
+        return None
+
+    def _abridged(self, tenant: str, elided: Elided, known: _Known, parse: Parse) -> History | None:
+        with suppress(Unreadable):  # the whole body is to say where the fault is
+            dialect, request = parse(elided.abridged())
+            if elided.fits(request.entries) and _root(tenant, dialect, request) == known.chain.root:
+                request = replace(request, body=elided.body)
+                return self.follow(tenant, dialect, request, known.chain.first(elided.stop), elided)
+        return None
+
+    def _remember(self, history: History, origin: int, before: _Known | None) -> None:
+        request, spans = history.request, before.spans if before else Spans.none()
+        settled = [history.entry(at) for at in range(len(spans.ends), len(history.keys) - UNSETTLED)]
+        spans = spans.extended(request.body, origin, request.preamble, settled)
+        if len(spans.ends) < 3 or spans.ends[-1] < STRIDE:
+            return
+        text = memoryview(request.body)[origin : origin + spans.ends[-1]]
+        chain = Chain(**{name: getattr(history, name) for name in Chain.__struct_fields__})
+        known = _Known(_place(history.tenant, text, len(text) // STRIDE * STRIDE), xxh3_128_digest(text), spans, chain)
+        with self._lock:
+            self._forget(before.place if before else known.place)
+            self._forget(known.place)
+            self._known[known.place] = known
+            self._known_messages += len(chain.keys)
+            while self._known_messages > REMEMBERED:
+                self._forget(next(iter(self._known)))
+
+    def _forget(self, place: _Place) -> None:
+        if known := self._known.pop(place, None):
+            self._known_messages -= len(known.chain.keys)
+
+
+def _root(tenant: str, dialect: Dialect, request: Request) -> bytes:
+    return xxh3_128_digest(dumps((tenant, dialect.name, request.held)))
+
+
+def _place(tenant: str, text: memoryview, end: int) -> _Place:
+    return tenant, end, bytes(text[end - SAMPLE : end])
