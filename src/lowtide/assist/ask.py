@@ -17,7 +17,6 @@ from lowtide.cache.keepalive import TRANSIT, Idle
 from lowtide.core.conversation import Message
 from lowtide.core.engine import Engine
 from lowtide.core.history import History
-from lowtide.core.meter import Meter
 from lowtide.core.situation import Situation
 from lowtide.core.thread import Item, Step, Thread
 from lowtide.dialects.base import Usage
@@ -115,7 +114,7 @@ class Ask(Struct, frozen=True):
             lessons=self.engine.lessons(tenant, self.now),
             now=self.now + TRANSIT,
             active=turn.active,
-            meter=Meter(self.engine.timer),
+            meter=self.engine.meter(),
             aside=False,
         )
 

@@ -19,7 +19,6 @@ from lowtide.assist.settings import SWEEP
 from lowtide.cache.idle import MARGIN
 from lowtide.cache.keepalive import TRANSIT, Idle
 from lowtide.core.engine import Engine
-from lowtide.core.meter import Meter
 from lowtide.core.ports import Batch, Row
 from lowtide.core.thread import Step
 from lowtide.core.turn import Inbound
@@ -119,7 +118,7 @@ class Assistant:
         return usage
 
     def _note(self, idle: Idle, declined: str, rows: list[Row]) -> None:
-        meter = Meter(self._engine.timer)
+        meter = self._engine.meter()
         if declined:
             meter.decline(SWEEP, declined)
         self._books.note(ask.owner_of(idle), self._clock.now(), idle.turn.model.name, meter, rows)

@@ -73,7 +73,7 @@ class Books:
         whole = model.cost(usage) or 0.0
         cost = whole - (model.cost(shared) or 0.0)
         own = Usage(**{name: count - getattr(shared, name) for name, count in asdict(usage).items()})
-        meter = Meter(self._engine.timer)
+        meter = self._engine.meter()
         figures = {"calls/made": 1, f"calls/outcomes/{outcome.name}": 1, "spent_usd": cost, "net_usd": -cost}
         figures |= {"calls/offered": job.offered, "calls/answered": outcome.answered}
         figures |= {"calls/total_ms": 1000 * seconds, "calls/exploratory": job.explores}

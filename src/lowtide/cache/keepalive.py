@@ -8,7 +8,6 @@ from lowtide.assist.settings import SWEEP
 from lowtide.cache.idle import MARGIN, best_pings, long_lifetime_gain
 from lowtide.core.engine import DAY, Engine
 from lowtide.core.journal import encode
-from lowtide.core.meter import Meter
 from lowtide.core.ports import Row
 from lowtide.core.records import Offer
 from lowtide.core.turn import Turn
@@ -141,4 +140,4 @@ class Idle:
         return replace(self._row, value=encode(self.offer))
 
     def _metered(self, engine: Engine, at: float) -> Turn:
-        return replace(self.turn, at=at, meter=Meter(engine.timer))
+        return replace(self.turn, at=at, meter=engine.meter())

@@ -7,6 +7,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -51,6 +52,7 @@ class Engine:
         self.config, self.store, self.timer = config, store, timer
         self.journal = Journal(store, config.components.coref, config.held_mb * 1_000_000)
         self.read = Reader()
+        self.meter: Callable[[], Meter] = partial(Meter, timer)
         self._active = frozenset(config.active)
         self.advisor: Callable[[Inbound, Batch], Advice] | None = None
         """Set by a host that can make the calls of `Consult`."""
@@ -146,7 +148,7 @@ class Engine:
             lessons=self.lessons(inbound.tenant, now),
             now=now,
             active=frozenset() if passive else self._active,
-            meter=Meter(self.timer),
+            meter=self.meter(),
             aside=_is_aside(history),
             compacting=inbound.compacting,
             refused=refused,

@@ -22,6 +22,8 @@ class Need(Struct, frozen=True):
     text: bytes
     holder: Key
     whole: str
+    position: int
+    """Of the holder's message."""
 
 
 def messages(recording: Recording) -> Iterator[Message]:
@@ -66,7 +68,8 @@ class Needs:
     def __init__(self) -> None:
         self._text = bytearray()
         self._starts: list[int] = []
-        self._items: list[tuple[Key, str]] = []
+        self._items: list[tuple[Key, str, int]] = []
+        self._position = 0
         self._said: set[str] = set()
 
     def add(self, message: Message) -> list[Need]:
@@ -78,6 +81,7 @@ class Needs:
         self._said.update(TOKEN.findall("\n".join(message.texts)))
         for key, whole in items(message).items():
             self._starts.append(len(self._text))
-            self._items.append((key, whole))
+            self._items.append((key, whole, self._position))
             self._text += whole.encode() + b"\n"
+        self._position += 1
         return found

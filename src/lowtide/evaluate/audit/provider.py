@@ -3,22 +3,23 @@
 It keeps its place in the last prompt, so a request costs what has changed since then.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import compress, count
-from operator import ne
+from operator import attrgetter, ne
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from lowtide.core.conversation import strings
-from lowtide.dialects.anthropic.messages import as_blocks, lifetime, unmarked
+from lowtide.dialects.anthropic.messages import lifetime, unmarked
 from lowtide.dialects.base import Entry, Usage
 from lowtide.dialects.wire import dumps
-from lowtide.evaluate.audit.script import Script, tokens
+from lowtide.evaluate.audit import prompts
+from lowtide.evaluate.audit.prompts import Counted, tokens
+from lowtide.evaluate.audit.script import Script
 from lowtide.evaluate.logs.recording import Json
-
-CLEARED = "[tool result cleared]"
+from lowtide.sweep.coref import Key
 
 
 class _Head(Struct):
@@ -49,10 +50,16 @@ class Billed(Struct, frozen=True):
 _head = msgspec.json.Decoder(_Head).decode
 
 
+def _agreeing(old: Sequence[Entry], new: Sequence[Entry]) -> int:
+    """How many entries the two begin with. Mostly it is all but the old one's last, which had the breakpoint."""
+    start = len(old) - 1 if old and old[:-1] == new[: len(old) - 1] else 0
+    return next(compress(count(start), map(ne, old[start:], new[start:])), min(len(old), len(new)))
+
+
 class Provider:
     def __init__(self, script: Script) -> None:
         self._script, self._rules = script, script.model.rules
-        self._preamble: tuple[Raw, Raw] | None = None
+        self._head, self._fields = b"", _Head(Raw(), Raw())
         self._clearing: tuple[int, Json] = 0, {}
         """How many of the oldest calls are cleared, and the edit that says how."""
         self._entries: Sequence[Entry] = ()
@@ -68,19 +75,25 @@ class Provider:
 
     def bill(self, head: bytes, entries: Sequence[Entry], now: float, cached_at: float) -> Billed:
         """`head` is the request without its history. It can read what was in the cache at `cached_at`."""
-        fields = _head(head)
-        same = next(compress(count(), map(ne, entries, self._entries)), min(len(entries), len(self._entries)))
-        if (preamble := (fields.tools, fields.system)) != self._preamble:
-            self._preamble, same = preamble, 0
-            self._begin([*msgspec.json.decode(fields.tools), *msgspec.json.decode(fields.system)])
-        self._entries = entries
+        same, self._entries = _agreeing(self._entries, entries), entries
+        if head != self._head:
+            self._head, before, self._fields = head, self._fields, _head(head)
+            if (before.tools, before.system) != (self._fields.tools, self._fields.system):
+                self._begin([*msgspec.json.decode(self._fields.tools), *msgspec.json.decode(self._fields.system)])
+                same = 0
         self._read_from(same)
-        edit = {**next(iter(fields.context_management.get("edits", ())), {})}
+        edit = {**next(iter(self._fields.context_management.get("edits", ())), {})}
         clearing = (self._prefixes[-1].calls - edit.pop("keep")["value"], edit) if edit else (0, {})
         if clearing != self._clearing:
+            untouched = min(clearing[0], self._clearing[0]) if edit == self._clearing[1] else 0
             self._clearing = clearing
-            self._read_from(0)
+            self._read_from(bisect_right(self._prefixes, untouched, key=attrgetter("calls")) - 1)
         return self._use(now, cached_at)
+
+    def shows(self, text: bytes, likely: int) -> bool:
+        """Whether the model could read `text` in the last prompt. The entry at `likely` is looked at first."""
+        start, end = self._prefixes[likely : likely + 2]
+        return self.visible.find(text, start.text, end.text) >= 0 or self.visible.rfind(text) >= 0
 
     def _begin(self, blocks: list[Json]) -> None:
         texts = [block.get("text") or dumps(unmarked(block)).decode() for block in blocks]
@@ -90,41 +103,32 @@ class Provider:
         self._marks = {0: max(map(lifetime, blocks))}
 
     def _read_from(self, start: int) -> None:
-        prefixes, ratio = self._prefixes, self._script.ratio
+        prefixes, (oldest, edit) = self._prefixes, self._clearing
         del prefixes[start + 1 :], self.visible[prefixes[start].text :]
         self._marks = {at: seconds for at, seconds in self._marks.items() if at <= start}
         for entry in self._entries[start:]:
-            last, texts, positions, previous = prefixes[-1], [], prefixes[-1].positions, ""
-            calls, cleared, size = last.calls, last.cleared, last.tokens
-            for block in msgspec.json.decode(entry)["content"]:
-                if (kind := block["type"]) == "thinking":
-                    size += round(len(block["thinking"]) / ratio)
-                    continue
-                if kind == "text":
-                    text = block["text"]
-                elif kind == "tool_use":
-                    calls += 1
-                    self._calls[block["id"]] = calls, block["name"]
-                    gone = self._clears(block["id"])
-                    cleared += gone
-                    gone = gone and block["name"] in self._clearing[1].get("clear_tool_inputs", ())
-                    text = "" if gone else strings(block["input"])
-                elif self._clears(block["tool_use_id"]):
-                    text = CLEARED
-                else:
-                    text = "\n".join(part["text"] for part in as_blocks(block["content"]))
-                if "cache_control" in block:
-                    self._marks[len(prefixes)] = lifetime(block)
-                texts.append(text)
-                positions += kind == "text" or kind != previous  # a run of calls, or of results, is one position
-                previous = kind
-            self.visible += "\n".join(("", *texts)).encode()
-            size += sum(tokens(text, ratio) for text in texts)
-            prefixes.append(_Prefix(hash((last.key, *texts)), size, positions, calls, cleared, len(self.visible)))
+            last, message = prefixes[-1], self._count(entry)
+            calls, cleared = last.calls, last.cleared
+            for call_id, tool in message.calls:
+                self._calls[call_id] = (calls := calls + 1), tool
+                cleared += calls <= oldest and tool not in edit.get("exclude_tools", ())
+            if last.calls - len(message.items) < oldest and (gone := tuple(filter(self._clears, message.items))):
+                message = self._count(entry, gone)
+            if message.mark:
+                self._marks[len(prefixes)] = message.mark
+            self.visible += message.text
+            sums = last.tokens + message.tokens, last.positions + message.positions, calls, cleared, len(self.visible)
+            prefixes.append(_Prefix(hash((last.key, message.digest)), *sums))
 
-    def _clears(self, call_id: str) -> bool:
-        (number, tool), (oldest, edit) = self._calls[call_id], self._clearing
-        return number <= oldest and tool not in edit.get("exclude_tools", ())
+    def _count(self, entry: Entry, cleared: tuple[Key, ...] = ()) -> Counted:
+        known, key = self._script.counted, (bytes(entry), cleared)
+        return known.get(key) or known.setdefault(key, prompts.count(entry, self._script.ratio, cleared))
+
+    def _clears(self, item: Key) -> bool:
+        (number, tool), (oldest, edit) = self._calls[item[0]], self._clearing
+        if number > oldest or tool in edit.get("exclude_tools", ()):
+            return False
+        return item[1] == "output" or tool in edit.get("clear_tool_inputs", ())
 
     def _reach(self, mark: int) -> Iterator[_Prefix]:
         """The prefixes that a breakpoint can read, longest first."""

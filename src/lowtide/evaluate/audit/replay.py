@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -11,14 +12,17 @@ from lowtide.config import Config
 from lowtide.core import expand
 from lowtide.core.engine import Engine
 from lowtide.core.exchange import Exchange
+from lowtide.core.history import History
 from lowtide.core.markers import original_id
+from lowtide.core.meter import Meter
 from lowtide.core.ports import LOCAL
 from lowtide.core.turn import Inbound
-from lowtide.dialects.base import Entry, Usage
-from lowtide.dialects.wire import dumps
+from lowtide.dialects.base import Entry, Reply, Usage
 from lowtide.evaluate.audit.needs import Need
+from lowtide.evaluate.audit.played import Played
+from lowtide.evaluate.audit.prompts import tokens
 from lowtide.evaluate.audit.provider import Billed, Provider
-from lowtide.evaluate.audit.script import Beat, Played, Script, tokens
+from lowtide.evaluate.audit.script import Beat, Script
 from lowtide.evaluate.audit.store import Scratch
 from lowtide.sweep.coref import Key
 
@@ -73,22 +77,18 @@ def direct(script: Script) -> Bill:
     return bill
 
 
-def _response(billed: Billed, beat: Beat | None = None) -> bytes:
-    usage = billed.usage
-    return dumps(
-        {
-            "type": "message",
-            "content": beat.content if beat else [],
-            "usage": {
-                "input_tokens": usage.fresh,
-                "cache_read_input_tokens": usage.read,
-                "cache_creation_input_tokens": usage.written + usage.written_long,
-                "cache_creation": {"ephemeral_1h_input_tokens": usage.written_long},
-                "output_tokens": beat.output if beat else 0,
-            },
-            "context_management": {"applied_edits": [{"cleared_tool_uses": billed.cleared}]},
-        }
-    )
+class _NetMeter(Meter):
+    """A replay reports dollars alone."""
+
+    def add(self, component: str, figure: str, amount: float = 1) -> None:
+        if figure == "net_usd":
+            super().add(component, figure, amount)
+
+    def decline(self, component: str, reason: str) -> None:
+        pass
+
+    def reduced(self, declined: Mapping[str, str], seconds: Mapping[str, float]) -> None:
+        pass
 
 
 class Replay:
@@ -98,6 +98,8 @@ class Replay:
         self._script, self._provider, self._dialect = script, Provider(script), Played(script)
         self._inbound = Inbound(dialect=self._dialect, body=script.head, headers={}, tenant=LOCAL, upstream="replay")
         self.engine = Engine(config, Scratch(lessons), float)  # its timer stands still
+        self.engine.meter = partial(_NetMeter, float)
+        self._history: History | None = None
         self._bill = Bill()
         self._idle: Idle | None = None
         self._sent: Sequence[Entry] = ()
@@ -132,14 +134,24 @@ class Replay:
         billed = self._provider.bill(wire.body, self._sent, now, now)
         self._bill.parts["pings"] += self._script.model.cost(billed.usage) or 0.0
         self._bill.pings += 1
-        return idle.answered(self.engine, now, _response(billed))
+        return idle.book(self.engine, now, billed.usage)
 
     def _turn(self, beat: Beat, entries: Sequence[Entry]) -> None:
-        self._dialect.entries = entries
-        turn = self.engine.open(self._inbound, beat.at)
+        dialect, settled = self._dialect, self._history and self._history.first(len(self._history.keys) - 1)
+        self._history = self.engine.read.follow(LOCAL, dialect, replace(dialect.head, entries=entries), settled)
+        turn = self.engine.open(replace(self._inbound, history=self._history), beat.at)
         billed = self._provider.bill(turn.wire.body, turn.entries, beat.at, beat.cached_at)
+        usage = replace(billed.usage, output=beat.output)
+        dialect.reply = Reply(
+            entry=beat.reply,
+            complete=True,
+            has_client_calls=beat.has_calls,
+            usage=usage,
+            billed=usage,
+            cleared=billed.cleared,
+        )
         exchange = Exchange(self.engine, turn)
-        exchange.begin_round(streamed=False).feed(_response(billed, beat))
+        exchange.begin_round(streamed=False)
         exchange.end_round()
         self._idle, self._sent = exchange.idle, turn.entries
         for sweep in turn.new_sweeps:
@@ -153,7 +165,7 @@ class Replay:
         """A miss costs one more request, and the whole of each item that it needs comes back and stays."""
         fetched = _sums()
         for need in needs:
-            if self._provider.visible.rfind(need.text) < 0 and need.text not in self._fetched:
+            if not self._provider.shows(need.text, need.position) and need.text not in self._fetched:
                 self._fetched += need.whole.encode() + b"\n"
                 fetched[self._hider(need)] += tokens(need.whole, self._script.ratio)
         if not fetched:

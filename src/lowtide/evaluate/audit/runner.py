@@ -18,7 +18,7 @@ from lowtide.config import Config
 from lowtide.dialects.base import Usage
 from lowtide.dialects.wire import dumps
 from lowtide.evaluate import logs
-from lowtide.evaluate.audit import heldout, needs, replay, script, survey
+from lowtide.evaluate.audit import heldout, needs, prompts, replay, script, survey
 
 Progress = Callable[[str, int, int], None]
 """Told a stage, how much of it is done, and out of how much."""
@@ -134,7 +134,7 @@ def _result(recording: logs.Recording, lessons: dict[str, float], options: Optio
         result.logged_usd = None if options.model else _logged_usd(turns, played)
         called = {block.get("name") for message in recording.messages for block in message["content"]}
         result.tools = [
-            Tool(tool["name"], script.tokens(dumps(tool).decode(), played.ratio), tool["name"] in called)
+            Tool(tool["name"], prompts.tokens(dumps(tool).decode(), played.ratio), tool["name"] in called)
             for tool in recording.tools or ()
         ]
     return result

@@ -7,24 +7,24 @@ from statistics import median
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from lowtide.config import Config
 from lowtide.core.conversation import Message
-from lowtide.dialects.anthropic import Anthropic, messages, request
-from lowtide.dialects.base import Dressing, Entry, Headers, Request, Wire
-from lowtide.dialects.wire import Split, dumps
+from lowtide.dialects.anthropic import messages
+from lowtide.dialects.base import Entry
+from lowtide.dialects.wire import dumps
 from lowtide.economics import models
 from lowtide.economics.forecast import PLAUSIBLE
 from lowtide.evaluate.audit import needs
+from lowtide.evaluate.audit.prompts import BLOCK_TOKENS, Counted, tokens
 from lowtide.evaluate.logs import Recording, Turn, Usage
 from lowtide.evaluate.logs.recording import Json
 from lowtide.ledger.books import HIT
+from lowtide.sweep.coref import Key
 
 Provider = Literal["anthropic", "openai"]
 
 CHARS_PER_TOKEN: dict[Provider, float] = {"anthropic": 2.8, "openai": 3.7}
-BLOCK_TOKENS = 8
 STAND_IN_TOKENS = 18_000
 """A coding agent's system prompt and tools, for a log that neither holds nor counts them."""
 UNTIMED_SECONDS = 10
@@ -46,7 +46,7 @@ class Beat(Struct, frozen=True):
     marked: bytes
     """The prompt while it is the newest message, with the client's cache breakpoint."""
     reply: bytes
-    content: list[Json]
+    has_calls: bool
     output: int
     needs: list[needs.Need]
 
@@ -65,17 +65,14 @@ class Script(Struct, frozen=True, kw_only=True):
     inherited: int
     subagent: bool
     read: dict[bytes, Message] = {}
-    """The entries that a replay has read, which the next need not read again."""
+    counted: dict[tuple[bytes, tuple[Key, ...]], Counted] = {}
+    """The entries that one replay's core and provider have read, which the next need not read again."""
 
     def requests(self) -> Iterator[tuple[Beat, list[Entry]]]:
         history: list[Entry] = []
         for beat in self.beats:
             yield beat, [*history, beat.marked]
             history += beat.prompt, beat.reply
-
-
-def tokens(text: str, ratio: float) -> int:
-    return int(len(text) / ratio) + BLOCK_TOKENS
 
 
 def provider_of(model: str) -> Provider:
@@ -131,7 +128,8 @@ def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
         output = max(sizes[2 * number + 1], turn.usage.output if turn.usage else 0)  # some logs count too few
         history.add(read[2 * number])
         wires = dumps(prompt), dumps(marked), dumps(reply | {"content": content})
-        beats.append(Beat(at, ats[number - lasted[number]], *wires, content, output, history.add(read[2 * number + 1])))
+        said = read[2 * number + 1]
+        beats.append(Beat(at, ats[number - lasted[number]], *wires, bool(said.calls), output, history.add(said)))
     return Script(
         model=model,
         provider=provider,
@@ -174,31 +172,3 @@ def _ratio(texts: Sequence[Sequence[str]], counted: Sequence[int]) -> float | No
         if before and chars >= MEASURABLE_CHARS and PLAUSIBLE[0] * grown < chars < PLAUSIBLE[1] * grown:
             ratios.append(chars / grown)
     return median(ratios) if ratios else None
-
-
-class Played(Anthropic):
-    """A script's dialect. A replay has the history in pieces, so no body is joined only to be split again.
-
-    Every recording has Anthropic's shape, whichever provider's rules it is played by.
-    """
-
-    def __init__(self, script: Script) -> None:
-        self.provider, self.can_clear = script.provider, script.provider == "anthropic"
-        self._can_ping = script.model.rules.breakpoints > 0  # at OpenAI, prewarming came with breakpoints
-        head = replace(request.parse(script.head, {}), subagent=script.subagent, fixed_lifetime=not self.can_clear)
-        self._head = replace(head, head_chars=head.head_chars + round(script.unlogged * script.ratio))
-        self._read = script.read
-        self.entries: Sequence[Entry] = ()
-        """The history of the request that is parsed next."""
-
-    def parse(self, body: bytes, headers: Headers, parts: Split | None = None) -> Request:
-        return replace(self._head, entries=self.entries)
-
-    def read(self, entry: Entry) -> Message:
-        return self._read.get(key := bytes(entry)) or self._read.setdefault(key, messages.read(entry))
-
-    def render(self, request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
-        return super().render(request, (), dressing)
-
-    def ping(self, wire: Wire) -> Wire | None:
-        return super().ping(wire) if self._can_ping else None
