@@ -27,7 +27,8 @@ def best_pings(gaps: Gaps, idle: float, lifetime: int, ping: float, rewrite: flo
         spent += (gaps.later_than(at) + gaps.never) * ping
         if spent > best[1]:
             break
-        best = min(best, (count, spent + gaps.later_than(at + lifetime) * rewrite), key=lambda plan: plan[1])
+        if (cost := spent + gaps.later_than(at + lifetime) * rewrite) < best[1]:
+            best = count, cost
     return best
 
 
@@ -46,11 +47,12 @@ class Outlook(Struct, frozen=True):
 
     def gaps(self, lessons: Lessons, *waits: str) -> list[Gaps]:
         """The tenant's waits of these kinds, corrected for how much more or less often this thread has paused."""
-        past = list(zip(map(lessons.gaps, self.kinds()), (self.turn - self.answered, self.answered), strict=True))
+        known = {kind: lessons.gaps(kind) for kind in self.kinds()}
+        past = list(zip(known.values(), (self.turn - self.answered, self.answered), strict=True))
         usual = [sum(count * gaps.later_than(seconds) for gaps, count in past) for seconds in (PAUSE, ABSENCE)]
         pauses = (self.pauses + DOUBT) / (usual[0] + DOUBT)
         absences = (self.absences + DOUBT) / (usual[1] * pauses + DOUBT)
-        return [lessons.gaps(wait).scaled(pauses, absences) for wait in waits]
+        return [(known.get(wait) or lessons.gaps(wait)).scaled(pauses, absences) for wait in waits]
 
     def kinds(self) -> list[str]:
         """Its waits for a tool, and for a person."""

@@ -5,7 +5,7 @@ parse → resume the journal → shape new outputs → plan a sweep → plan the
 
 import logging
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -34,6 +34,7 @@ from lowtide.sweep import steer, sweeper
 ATTEMPTS = 4
 DAY = 86400
 HEADS_SEEN = 10_000
+_NOT_IN_A_PATH = re.compile(r"[^ -.0-~]")
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ class Engine:
         """Set by a host that can make the calls of `Consult`."""
         self._arrivals = Arrivals(config, self.journal)
         self._lessons: dict[str, lessons.Lessons] = {}
-        self.totals: Counter[str] = Counter()
+        self.totals: dict[str, float] = defaultdict(int)
         """The ledger's counts for this process alone."""
         self._heads_seen: dict[tuple[str, Head], float] = {}
 
@@ -78,9 +79,12 @@ class Engine:
     def enter(self, tenant: str, terms: Terms, line: Line, rows: Sequence[Row], tip: bytes | None = None) -> Batch:
         """Learns from what has happened on a thread, and returns what the journal is to record of it."""
         self.lessons(tenant, line.at).learn(line.counts)
-        self.totals.update(line.counts)
-        batch = Batch(tenant=tenant, now=line.at, thread=terms.thread, conversation=terms.conversation, tip=tip)
-        return replace(batch, rows=[*rows], lines=[line])
+        for path, count in line.counts.items():
+            self.totals[path] += count
+        thread, conversation = terms.thread, terms.conversation
+        return Batch(
+            tenant=tenant, now=line.at, thread=thread, conversation=conversation, tip=tip, rows=[*rows], lines=[line]
+        )
 
     def head_was_warm(self, turn: Turn) -> bool:
         """Whether some thread had lately sent the same tools and system prompt: they keep it cached for one another."""
@@ -144,7 +148,7 @@ class Engine:
             history=history,
             thread=thread,
             model=models.resolve(model, inbound.dialect.provider, self.config.models.get(model)),
-            route=re.sub(r"[^ -.0-~]", "|", f"{inbound.upstream} {model}"[:200]),
+            route=_NOT_IN_A_PATH.sub("|", f"{inbound.upstream} {model}"[:200]),
             lessons=self.lessons(inbound.tenant, now),
             now=now,
             active=frozenset() if passive else self._active,

@@ -55,7 +55,7 @@ class _Found(Struct):
 def offer(node: dict[str, bytes], stamp: Stamp) -> Offer | None:
     """What this very reply left. One whose reasoning the client has stripped is matched by the rest."""
     value = node.get(f"offer:{stamp.reasoning}")
-    if value is None and not stamp.reasoning:
+    if value is None and node and not stamp.reasoning:
         value = next((value for slot, value in sorted(node.items()) if slot.startswith("offer:")), None)
     return _offer(value) if value else None
 
@@ -76,21 +76,21 @@ def start(node: dict[str, bytes]) -> Terms | None:
 def arrival(node: dict[str, bytes], stamp: Stamp) -> Arrival | None:
     """What was decided when the message first came, if it has come before."""
     value = node.get(f"arrival:{stamp.reasoning}")
-    if value is None and f"offer:{stamp.reasoning}" not in node:
+    if value is None and node and f"offer:{stamp.reasoning}" not in node:
         value = next((value for slot, value in sorted(node.items()) if slot.startswith("arrival:")), None)
     return _arrival(value) if value else None
 
 
 def sweeps(node: dict[str, bytes]) -> tuple[Sweep, ...]:
-    return tuple(_sweep(node[f"sweep:{n}"]) for n in range(_count(node, "sweep:"))) if "sweep:0" in node else ()
-
-
-def _count(node: dict[str, bytes], kind: str) -> int:
-    return sum(slot.startswith(kind) for slot in node)
+    found: list[Sweep] = []
+    while value := node.get(f"sweep:{len(found)}"):
+        found.append(_sweep(value))
+    return tuple(found)
 
 
 def _agrees(step: Step, node: dict[str, bytes]) -> bool:
-    return _count(node, "arrival:") > 0 and _count(node, "sweep:") == len(step.sweeps)
+    kinds = [slot.partition(":")[0] for slot in node]
+    return "arrival" in kinds and kinds.count("sweep") == len(step.sweeps)
 
 
 def _shared(thread: Thread, history: History) -> int:
@@ -192,6 +192,8 @@ class Journal:
             self._held_bytes -= _footprint(thread)
 
     def read(self, tenant: str, keys: Sequence[bytes]) -> Nodes:
+        if not self._unsaved:
+            return self._store.read(tenant, keys)
         with suppress(StoreDown):
             self.flush()
         return self._from_memory(tenant, keys, self._store.read(tenant, keys))

@@ -1,8 +1,8 @@
 """JSON and server-sent events, as every dialect needs them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ _MASKED = re.compile(_MASK + rb"([dD][89a-fA-F][0-9a-fA-F]{2})")
 _EVENT_END = re.compile(rb"\n\r?\n")
 _DATA = re.compile(rb"^data: *(.*)", re.MULTILINE)
 
+NULL = Raw(b"null")
 MAX_COUNT = 10**9
 MAX_FIELDS = 128
 HISTORIES = ("messages", "input")
@@ -34,12 +35,18 @@ class Unreadable(ValueError):
     """The bytes are not what the dialect describes."""
 
 
-@contextmanager
-def readable(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (AttributeError, LookupError, TypeError, RecursionError) as error:
-        raise Unreadable(f"not {what}: {error!r}") from error
+class readable:
+    """A context in which the errors of a wrong shape mean `Unreadable`. As a generator it would cost more than most."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, (AttributeError, LookupError, TypeError, RecursionError)):
+            raise Unreadable(f"not {self._what}: {error!r}") from error
 
 
 @cache
@@ -117,7 +124,7 @@ def raw(value: Any) -> Raw:
 def field(fields: Fields, name: str, type: type[T], default: T) -> T:
     """One field, decoded. Null counts as absent."""
     value = fields.get(name)
-    return default if value is None or value == Raw(b"null") else loads(value, type)
+    return default if value is None or value == NULL else loads(value, type)
 
 
 def count(holder: Any, *path: str) -> int:

@@ -18,6 +18,8 @@ HEAD = -1
 """The position of the tools and the system prompt."""
 MAX_ENTRIES = 48
 
+_position = attrgetter("position")
+
 
 def chars_per_token(standing: Standing | None, prior: float) -> float:
     chars, tokens = standing.measured if standing else (0, 0)
@@ -41,20 +43,32 @@ def alive(standing: Standing, head: Head, sweeps: Iterable[Sweep], now: float) -
     """The entries that a request can still read, after `sweeps` made since `standing`."""
     if (head.model, head.tools, head.system) != (standing.head.model, standing.head.tools, standing.head.system):
         return []
-    changed = min([standing.position + 1 if head == standing.head else 0, *(sweep.start for sweep in sweeps)])
+    changed = standing.position + 1 if head == standing.head else 0
+    for sweep in sweeps:
+        changed = min(changed, sweep.start)
     return [entry for entry in standing.entries if entry.position < changed and entry.expires > now]
 
 
 def after(entries: Sequence[CacheEntry], marks: Iterable[tuple[int, int]], now: float) -> tuple[CacheEntry, ...]:
-    """The entries once a request has left with breakpoints at `marks`, each a position and a lifetime."""
-    kept = {entry.position: entry for entry in entries}
+    """The entries once a request has left with breakpoints at `marks`, each a position and a lifetime.
+
+    Entries are in the order of their positions.
+    """
+    kept = list(entries)
     for position, lifetime in marks:
-        if position not in kept and (before := [entry for entry in entries if entry.position < position]):
-            hit = before[-1]  # a breakpoint that is new reads, and so refreshes, the nearest entry before it
-            kept[hit.position] = CacheEntry(hit.position, now + hit.lifetime, hit.lifetime)
-        kept[position] = CacheEntry(position, now + lifetime, lifetime)
-    newest = sorted(kept.values(), key=attrgetter("expires", "position"))[-MAX_ENTRIES:]
-    return tuple(sorted(newest, key=attrgetter("position")))
+        at = bisect_left(kept, position, key=_position)
+        if at == len(kept) or kept[at].position != position:
+            kept.insert(at, CacheEntry(position, now + lifetime, lifetime))
+            if before := bisect_left(entries, position, key=_position):
+                hit = entries[before - 1]  # a breakpoint that is new reads, and so refreshes, the nearest before it
+                refreshed = CacheEntry(hit.position, now + hit.lifetime, hit.lifetime)
+                kept[bisect_left(kept, hit.position, key=_position)] = refreshed
+        else:
+            kept[at] = CacheEntry(position, now + lifetime, lifetime)
+    while len(kept) > MAX_ENTRIES:
+        expiries = [entry.expires for entry in kept]
+        del kept[expiries.index(min(expiries))]
+    return tuple(kept)
 
 
 class Forecast(Struct, frozen=True):

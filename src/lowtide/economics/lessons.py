@@ -25,26 +25,27 @@ PRIORS: dict[str, tuple[float, ...]] = {
     "chat": (2, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05, 0.05, 0.05, 3.0),
     "chat_attended": (12, 1.0, 0.6, 0.3, 0.4, 0.2, 0.15, 0.15, 0.15, 1.5),
 }
+_UNUSUAL = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def wait_kind(tools: Sequence[str], attended: bool, has_tools: bool = True) -> str:
     """What a thread waits for after a reply that calls `tools`: a key of `PRIORS`, then a lone tool's name."""
     kind = ("tool" if tools else "person" if has_tools else "chat") + ("_attended" if attended else "")
-    return f"{kind} {re.sub(r'[^A-Za-z0-9_-]', '', tools[0])[:64]}" if len(tools) == 1 else kind
+    return f"{kind} {_UNUSUAL.sub('', tools[0])[:64]}" if len(tools) == 1 else kind
 
 
 def waited(wait: str) -> list[str]:
-    return [f"{PREFIX}waits/{name}/begun" for name in _names(wait)]
+    return _paths(wait, "begun", "begun")
 
 
 def returned(wait: str, gap: float) -> list[str]:
-    kind, *tool = _names(wait)
-    return [f"{PREFIX}waits/{kind}/{max(1, bisect_left(GAPS, gap))}", *(f"{PREFIX}waits/{t}/ended" for t in tool)]
+    return _paths(wait, bisect_left(GAPS, gap, 1), "ended")
 
 
-def _names(wait: str) -> list[str]:
+def _paths(wait: str, of_kind: int | str, of_tool: str) -> list[str]:
     kind, _, tool = wait.partition(" ")
-    return [kind, f"call:{tool}"] if tool else [kind]
+    paths = [f"{PREFIX}waits/{kind}/{of_kind}"]
+    return [*paths, f"{PREFIX}waits/call:{tool}/{of_tool}"] if tool else paths
 
 
 _SPANS = {kind: [returned(kind, end)[0] for end in GAPS[1:]] for kind in PRIORS}
@@ -84,7 +85,7 @@ class Gaps:
 
     def later_than(self, seconds: float) -> float:
         """The chance that the thread comes back, but not within `seconds`."""
-        if (end := max(1, bisect_left(GAPS, seconds))) == len(GAPS):
+        if (end := bisect_left(GAPS, seconds, 1)) == len(GAPS):
             return 0.0
         left = (GAPS[end] - seconds) / (GAPS[end] - GAPS[end - 1])
         return self._later[end] + left * (self._later[end - 1] - self._later[end])
@@ -104,7 +105,7 @@ class Lessons:
         return self._counts.get(path, 0.0)
 
     def gaps(self, wait: str) -> Gaps:
-        kind = _names(wait)[0]
+        kind = wait.partition(" ")[0]
         seen = [self._counts[path] for path in _SPANS[kind]]
         *prior, never = PRIORS[kind]
         unanswered = max(0, self._counts[waited(kind)[0]] - sum(seen) - 1)  # one is the wait in question

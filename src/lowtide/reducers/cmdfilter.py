@@ -1,6 +1,7 @@
 """Hides the routine lines of test, build and install output, by rules. It writes no summary of its own."""
 
 import re
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -45,7 +46,7 @@ class Filter:
         self.keep = [FAILURE, *map(re.compile, rule.keep)]
 
     def applies(self, command: str, text: str) -> bool:
-        return any(sign in text for sign in self.rule.output) or bool(self.command and self.command.search(command))
+        return any(map(text.__contains__, self.rule.output)) or bool(self.command and self.command.search(command))
 
     def hides(self, line: str) -> bool:
         return any(p.match(line) for p in self.hide) and not any(p.search(line) for p in self.keep)
@@ -58,8 +59,8 @@ class CmdFilter:
     def __init__(self, settings: Settings) -> None:
         """Reads the rules. Raises ValueError for a file that cannot be used."""
         self.settings = settings
-        paths = [Path(str(files(__package__) / "rules.yaml")), *(Path(p).expanduser() for p in settings.rule_files)]
-        self.filters = list({found.rule.name: found for path in paths for found in _load(path)}.values())
+        own = [found for path in settings.rule_files for found in _load(Path(path).expanduser())]
+        self.filters = list({found.rule.name: found for found in (*_built_in(), *own)}.values())
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if len(draft.text) < self.settings.min_run:
@@ -74,6 +75,11 @@ class CmdFilter:
                 shorter = hide(result, context, lines, runs(routine, found.rule.what), self.settings.min_run)
                 result = shorter if isinstance(shorter, Draft) else result
         return result
+
+
+@cache
+def _built_in() -> list[Filter]:
+    return _load(Path(str(files(__package__) / "rules.yaml")))
 
 
 def _load(path: Path) -> list[Filter]:

@@ -14,6 +14,7 @@ from lowtide.sweep import residue
 from lowtide.sweep.identifiers import MIN_LINE, Shape, bare_lines, identifiers, shape
 from lowtide.sweep.need import Item, features, rates
 from lowtide.sweep.staleness import Action, Spent, Subjects, describe, failed, parts
+from lowtide.sweep.weights import SHAPE_WEIGHTS
 
 Key = tuple[str, Literal["output", "input"]]
 Kind = Literal["opaque", "open", "closed", "unreferenced"]
@@ -22,7 +23,7 @@ FEW_OUTPUTS = 3
 """A name that more outputs than this hold is no evidence for the first of them."""
 BULKY_INPUT = 400
 """Estimates expect a shorter tool input to stay visible."""
-SELF_EXPLAINING = {Shape.SYMBOL, Shape.LONG, Shape.FILE}
+SELF_EXPLAINING = set(map(int, (Shape.SYMBOL, Shape.LONG, Shape.FILE)))
 """A bare hash or number tells a model nothing, so those are never listed: they stay on their lines."""
 TYPICAL_LINE = 60
 NAMED_EVERY = 300
@@ -189,16 +190,17 @@ class Index:
         choice = _Choice(gist=item.failed and not item.spent)
         for kind, count in enumerate(item.owed_names):
             listed = settings.name_list and kind in SELF_EXPLAINING
-            chars = item.owed_name_chars[kind] if listed else count * TYPICAL_LINE
-            misses = min(per_name[kind] * count, 1.0)
-            if chars > misses * worth:
-                choice.misses += misses
-            elif listed:
-                choice.listed += (kind,)
+            if count:
+                chars = item.owed_name_chars[kind] if listed else count * TYPICAL_LINE
+                misses = min(per_name * SHAPE_WEIGHTS[kind] * count, 1.0)
+                if chars > misses * worth:
+                    choice.misses += misses
+                    continue
                 choice.chars += chars
+            if listed:
+                choice.listed += (kind,)
             elif count:
                 choice.shown += (kind,)
-                choice.chars += chars
         if item.owed_line_chars:
             choice.misses += quotes
             chars = int(item.owed_line_chars * item.line_weight)

@@ -12,7 +12,9 @@ from msgspec import Struct, field
 
 from lowtide.sweep.identifiers import Shape
 from lowtide.sweep.staleness import Action, Spent, Subject, spent
-from lowtide.sweep.weights import NAME_WEIGHTS, QUOTE_WEIGHTS, SHAPE_WEIGHTS
+from lowtide.sweep.weights import NAME_WEIGHTS, QUOTE_WEIGHTS
+
+_NONE_OWED = [0] * len(Shape)
 
 
 class Item(Struct, eq=False):
@@ -31,8 +33,8 @@ class Item(Struct, eq=False):
     refs: int = 0
     last_ref: int | None = None
     # The newest holder of a name or line answers for it, unless text that always stays holds it too.
-    owed_names: list[int] = field(default_factory=lambda: [0] * len(Shape))
-    owed_name_chars: list[int] = field(default_factory=lambda: [0] * len(Shape))
+    owed_names: list[int] = field(default_factory=_NONE_OWED.copy)
+    owed_name_chars: list[int] = field(default_factory=_NONE_OWED.copy)
     owed_line_chars: int = 0
     line_weight: float = 1.0
     """What a character of a line takes up in a residue, with its gutter, indent and short neighbours."""
@@ -79,7 +81,6 @@ def features(item: Item, turn: int, last_edit: int | None, mentions: int) -> tup
     )
 
 
-def rates(x: Sequence[float]) -> tuple[float, list[float]]:
-    """Expected misses if the item leaves nothing: through its lines, and through each name of each shape."""
-    per_name = exp(sum(map(mul, x, NAME_WEIGHTS)))
-    return exp(sum(map(mul, x, QUOTE_WEIGHTS))), [per_name * weight for weight in SHAPE_WEIGHTS]
+def rates(x: Sequence[float]) -> tuple[float, float]:
+    """Expected misses if the item leaves nothing: through its lines, and through a name whose shape weighs 1."""
+    return exp(sum(map(mul, x, QUOTE_WEIGHTS))), exp(sum(map(mul, x, NAME_WEIGHTS)))

@@ -6,6 +6,7 @@ S·T·read > W·(write - read), after the expected cost of fetching some of them
 
 from collections.abc import Sequence
 from itertools import accumulate
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -55,10 +56,11 @@ class Planner(Struct, frozen=True, kw_only=True):
 
     def pick(self, options: Sequence[Option]) -> tuple[Sequence[Option], Decision]:
         """The best subset. W is paid once, set by the earliest drop, so the net is not monotonic."""
-        worthwhile = sorted((o for o in options if self.gain(o) > 0), key=lambda o: -o.candidate.item.position)
-        gains = accumulate(map(self.gain, worthwhile))
-        nets = [gain - self._rewrite(o.candidate.item.position) for o, gain in zip(worthwhile, gains, strict=True)]
-        return self._judge(worthwhile, dict(enumerate(nets)))
+        worthwhile = [(o.candidate.item.position, gain, o) for o in options if (gain := self.gain(o)) > 0]
+        worthwhile.sort(key=itemgetter(0), reverse=True)
+        gains = accumulate(map(itemgetter(1), worthwhile))
+        nets = [gain - self._rewrite(position) for (position, _, _), gain in zip(worthwhile, gains, strict=True)]
+        return self._judge([option for _, _, option in worthwhile], dict(enumerate(nets)))
 
     def frontier(self, options: Sequence[Option]) -> tuple[Sequence[Option], Decision]:
         """The best run of options from the oldest on."""

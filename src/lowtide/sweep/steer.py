@@ -125,7 +125,9 @@ def apply(thread: Thread, chosen: Sequence[Option], scope: Scope, note_at: int) 
 def expected(thread: Thread) -> int:
     """How many tool uses the provider should report as cleared."""
     clearing = thread.clearing
-    return sum(call.name not in clearing.exclude for call in thread.calls[: clearing.calls]) if clearing else 0
+    if clearing is None or not clearing.exclude:
+        return clearing.calls if clearing else 0
+    return len([call for call in thread.calls[: clearing.calls] if call.name not in clearing.exclude])
 
 
 def release(thread: Thread) -> Sweep:

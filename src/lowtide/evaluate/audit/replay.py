@@ -120,7 +120,7 @@ class Replay:
         for path, value in self.engine.totals.items():
             if path.startswith("components/") and path.endswith("/net_usd"):
                 self._bill.components[path.split("/")[1]] += value
-        self._bill.sweeps = self.engine.totals["sweeps"]
+        self._bill.sweeps = round(self.engine.totals["sweeps"])
         return self._bill
 
     def _wait(self, until: float) -> None:

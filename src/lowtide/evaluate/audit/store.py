@@ -15,7 +15,7 @@ class Scratch:
         self._own_calls: list[Line] = []
 
     def read(self, tenant: str, keys: Sequence[bytes]) -> Nodes:
-        return {key: self._nodes[key] for key in keys if key in self._nodes}
+        return {key: self._nodes[key].copy() for key in keys if key in self._nodes}
 
     def write(self, *batches: Batch) -> None:
         for batch in batches:
