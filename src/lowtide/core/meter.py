@@ -13,6 +13,7 @@ class Meter:
         self.timer = timer
         self.counts: dict[str, float] = defaultdict(float)
         self.detail: dict[str, Any] = {}
+        self._accounts: list[tuple[Mapping[str, str], Mapping[str, float]]] = []
 
     def add(self, component: str, figure: str, amount: float = 1) -> None:
         if amount:
@@ -29,11 +30,18 @@ class Meter:
             self._ran(component, self.timer() - began)
 
     def reduced(self, declined: Mapping[str, str], seconds: Mapping[str, float]) -> None:
-        """Takes the account of one output's way through the reducers."""
-        for component, reason in declined.items():
-            self.decline(component, reason)
-        for component, taken in seconds.items():
-            self._ran(component, taken)
+        """Takes the account of one output's way through the reducers. No request waits for it to be counted."""
+        self._accounts.append((declined, seconds))
+
+    def settled(self) -> dict[str, float]:
+        """`counts`, with those accounts."""
+        while self._accounts:
+            declined, seconds = self._accounts.pop()
+            for component, reason in declined.items():
+                self.decline(component, reason)
+            for component, taken in seconds.items():
+                self._ran(component, taken)
+        return self.counts
 
     def _ran(self, component: str, seconds: float) -> None:
         self.counts[f"components/{component}/latency/total_ms"] += 1000 * seconds

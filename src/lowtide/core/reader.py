@@ -7,7 +7,7 @@ from threading import Lock
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_128, xxh3_128_digest
 
 from lowtide.core.conversation import Stamp
 from lowtide.core.history import Chain, History, salt
@@ -49,12 +49,14 @@ class Reader:
 
     def __call__(self, tenant: str, body: bytes, parse: Parse) -> History:
         """Raises what `parse` does."""
-        origin = from_history(body)
-        known = None if origin is None else self._recognise(tenant, memoryview(body)[origin:])
-        history = self._abridged(tenant, Elided(body, origin, known.spans), known, parse) if known and origin else None
-        history = history or self.follow(tenant, *parse(body))
-        if origin is not None and history.request.may_call:  # if not, the cause may lie in what would be elided
-            self._remember(history, origin, known if history.elided else None)
+        if (origin := from_history(body)) is None:
+            return self.follow(tenant, *parse(body))
+        known, hasher = self._recognise(tenant, memoryview(body)[origin:])
+        history = self._abridged(tenant, Elided.of(body, origin, known.spans), known, parse) if known else None
+        if history is None:
+            history, known, hasher = self.follow(tenant, *parse(body)), None, xxh3_128()
+        if history.request.may_call:  # if not, the cause may lie in what would be elided
+            self._remember(history, origin, known, hasher)
         return history
 
     def follow(
@@ -73,12 +75,13 @@ class Reader:
             history.add(hash, stamp)
         return history
 
-    def _recognise(self, tenant: str, text: memoryview) -> _Known | None:
+    def _recognise(self, tenant: str, text: memoryview) -> tuple[_Known | None, xxh3_128]:
+        """The known history that begins `text`, and a hasher that has read so far."""
         for end in range(len(text) // STRIDE * STRIDE, 0, -STRIDE):
             known = self._known.get(_place(tenant, text, end))
-            if known and xxh3_128_digest(text[: known.spans.ends[-1]]) == known.digest:
-                return known
-        return None
+            if known and (hasher := xxh3_128(text[: known.spans.ends[-1]])).digest() == known.digest:
+                return known, hasher
+        return None, xxh3_128()
 
     def _abridged(self, tenant: str, elided: Elided, known: _Known, parse: Parse) -> History | None:
         with suppress(Unreadable):  # the whole body is to say where the fault is
@@ -88,15 +91,16 @@ class Reader:
                 return self.follow(tenant, dialect, request, known.chain.first(elided.stop), elided)
         return None
 
-    def _remember(self, history: History, origin: int, before: _Known | None) -> None:
+    def _remember(self, history: History, origin: int, before: _Known | None, hasher: xxh3_128) -> None:
         request, spans = history.request, before.spans if before else Spans.none()
         settled = [history.entry(at) for at in range(len(spans.ends), len(history.keys) - UNSETTLED)]
         spans = spans.extended(request.body, origin, request.preamble, settled)
         if len(spans.ends) < 3 or spans.ends[-1] < STRIDE:
             return
         text = memoryview(request.body)[origin : origin + spans.ends[-1]]
+        hasher.update(text[before.spans.ends[-1] if before else 0 :])
         chain = Chain(**{name: getattr(history, name) for name in Chain.__struct_fields__})
-        known = _Known(_place(history.tenant, text, len(text) // STRIDE * STRIDE), xxh3_128_digest(text), spans, chain)
+        known = _Known(_place(history.tenant, text, len(text) // STRIDE * STRIDE), hasher.digest(), spans, chain)
         with self._lock:
             self._forget(before.place if before else known.place)
             self._forget(known.place)

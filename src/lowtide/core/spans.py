@@ -56,11 +56,12 @@ class Elided(Struct, frozen=True):
     body: bytes
     origin: int
     spans: Spans
+    stop: int
+    """The first position after them."""
 
-    @property
-    def stop(self) -> int:
-        """The first position after them."""
-        return len(self.spans.starts) - 1
+    @classmethod
+    def of(cls, body: bytes, origin: int, spans: Spans) -> "Elided":
+        return cls(body, origin, spans, len(spans.starts) - 1)
 
     def abridged(self) -> bytes:
         body, starts = memoryview(self.body), self.spans.starts

@@ -87,6 +87,8 @@ class Thread:
         self.tally: dict[str, tuple[int, int]] = {}
         """By component, its acts and the characters that they keep out of the prompt."""
         self.sweeps: list[Sweep] = []
+        self.sweepable = 0, -1, 0
+        """As `sweeper.sweepable` left it: after so many sweeps and up to that turn, so many characters."""
         self.clearing: Clearing | None = None
         self._cleared: list[tuple[int, str, int]] = []
         self._open: dict[str, Item] = {}

@@ -133,7 +133,7 @@ def turn_line(turn: Turn, thread: str, rounds: Sequence[Round], after: Standing 
 def line(
     turn: Turn, kind: str, thread: str, usage: Usage, baseline_usd: float | None, actual_usd: float | None
 ) -> Line:
-    counts = turn.meter.counts
+    counts = turn.meter.settled()
     counts["requests"], counts["pings"] = kind == "turn", kind == "ping"
     counts |= {f"tokens/{name}": count for name, count in asdict(usage).items()}
     if baseline_usd is None or actual_usd is None:

@@ -14,7 +14,7 @@ from yarl import URL
 
 from lowtide.config import Config
 from lowtide.dashboard import routes as dashboard
-from lowtide.dialects.routes import ERRORS
+from lowtide.dialects.routes import ERRORS, TURNS
 from lowtide.errors import StoreDown, UserError
 from lowtide.gateway.gateway import Gateway
 from lowtide.gateway.ports import Clock, WallClock
@@ -87,6 +87,7 @@ def create_app(
 
     app.cleanup_ctx.append(life)
     app.add_routes([*own.routes, *compact.routes, *dashboard.routes])
+    app.add_routes(web.post(path, forward) for path in TURNS)  # the last route would do, after a longer search
     app.router.add_route("*", "/{path:.*}", forward)
     return app
 

@@ -26,7 +26,7 @@ Reason = Literal[
 ]
 
 
-class Earlier(Struct, frozen=True):
+class Earlier(Struct):
     """An output of this thread that the model can still see."""
 
     call: Call | None
@@ -34,6 +34,8 @@ class Earlier(Struct, frozen=True):
     shown: str
     turn: int
     call_id: str
+    digests: bytes = b""
+    """Filled in by `pointers.digests`."""
 
 
 class Context(Struct, frozen=True):

@@ -8,7 +8,7 @@ from lowtide.core.markers import MARKER
 from lowtide.core.settings import Section
 from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.envelope import payloads
-from lowtide.reducers.pointers import asked_again, pointer, recent
+from lowtide.reducers.pointers import asked_again, digest, digests, pointer, recent
 
 WRAPPING = 2000
 """How much a client's header and reminders may add to an output."""
@@ -28,10 +28,9 @@ class Dedup(Configured[Settings]):
         text, size = draft.original, len(draft.original)
         if size < self.settings.min_chars:
             return "too_small"
-        # A line's longest plain stretch reads the same inside a JSON wrapper.
-        probe = max(text[-200:].replace('"', " ").replace("\\", " ").split(), key=len, default="")
+        probe = digest(text)
         for earlier in recent(context, self.settings.max_age):
-            if not size <= len(earlier.original) <= 2 * size + WRAPPING or probe not in earlier.original:
+            if not size <= len(earlier.original) <= 2 * size + WRAPPING or probe not in digests(earlier):
                 continue
             if any(payload.text == text for payload in payloads(earlier.original)) and not MARKER.search(earlier.shown):
                 if asked_again(context):

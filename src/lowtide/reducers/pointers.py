@@ -1,11 +1,14 @@
 """What `dedup` and `xdedup` share: which outputs may be pointed to, and how the model is told."""
 
 import re
+from array import array
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from lowtide.reducers.base import Context, Earlier
 from lowtide.reducers.calls import label, target
+from lowtide.reducers.envelope import payloads
+from lowtide.reducers.textclean import STYLE
 
 MAX_OUTPUTS = 200
 ASKED_AGAIN_TURNS = 2
@@ -20,6 +23,24 @@ def recent(context: Context, turns: int) -> Iterator[Earlier]:
         if earlier.turn < oldest:
             return
         yield earlier
+
+
+def digests(earlier: Earlier) -> bytes:
+    """The `digest` of all that a tool printed, and of each `bare` line: a small fraction of the text to search."""
+    if not earlier.digests:
+        texts = [payload.text for payload in payloads(earlier.original)]
+        lines = STYLE.sub("", "\n".join(texts)).split("\n")
+        earlier.digests = array("q", map(hash, chain(texts, map(bare, lines)))).tobytes()
+    return earlier.digests
+
+
+def digest(text: str) -> bytes:
+    return array("q", [hash(text)]).tobytes()
+
+
+def bare(line: str) -> str:
+    """Without what may be a line number, which differs between two views of one file."""
+    return line.lstrip("0123456789 →\t:")
 
 
 def pointer(earlier: Earlier, context: Context) -> str:

@@ -11,7 +11,7 @@ from lowtide.reducers.base import Configured, Context, Draft, Earlier, Reason
 from lowtide.reducers.calls import files, target
 from lowtide.reducers.cuts import Cut, hide
 from lowtide.reducers.envelope import payloads
-from lowtide.reducers.pointers import asked_again, pointer, recent
+from lowtide.reducers.pointers import asked_again, bare, digest, digests, pointer, recent
 from lowtide.reducers.repeats import Listing
 
 MAX_PROBES = 8
@@ -40,7 +40,7 @@ class XDedup(Configured[Settings]):
         lines = draft.text.split("\n")
         probes = _probes(lines, min(MAX_PROBES, len(draft.text) // max(1, self.settings.min_run) + 1))
         related = self._related(draft, context)
-        scored = [(hits, e) for e in related if (hits := sum(map(e.original.__contains__, probes)))]
+        scored = [(hits, e) for e in related if (hits := sum(map(digests(e).__contains__, probes)))]
         bases = [earlier for _, earlier in sorted(scored, key=lambda pair: -pair[0])[:MAX_BASES]]
         if not bases:
             return "no_match"
@@ -74,12 +74,11 @@ class XDedup(Configured[Settings]):
                 yield earlier
 
 
-def _probes(lines: list[str], count: int) -> set[str]:
-    """The ends of long lines from all over the text. They are clear of line numbers, and of what JSON escapes."""
+def _probes(lines: list[str], count: int) -> set[bytes]:
+    """For long lines from all over the text."""
     step = len(lines) // count + 1
-    ends = (max(lines[at : at + step], key=len)[8:][-60:] for at in range(0, len(lines), step))
-    plain = (max(end.replace("\\", '"').replace("\t", '"').split('"'), key=len).strip() for end in ends)
-    return set(filter(None, plain))
+    longest = [bare(max(lines[at : at + step], key=len)) for at in range(0, len(lines), step)]
+    return set(map(digest, filter(None, longest)))
 
 
 def _visible(earlier: Earlier) -> Listing:

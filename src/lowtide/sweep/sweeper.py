@@ -118,4 +118,12 @@ def possible(situation: Situation, config: Config) -> bool:
 def sweepable(thread: Thread, config: Config) -> int:
     """Roughly the characters that a sweep would take if the cache went cold now."""
     horizon, least = thread.turn - config.sweep.keep_turns, config.sweep.min_chars
-    return sum([item.chars for item in thread.items.values() if item.chars >= least and item.turn <= horizon]) // 2
+    sweeps, counted_to, chars = thread.sweepable
+    if sweeps != len(thread.sweeps):
+        counted_to, chars = -1, 0
+    for item in reversed(thread.items.values()):
+        if item.turn <= counted_to:
+            break
+        chars += item.chars * (item.chars >= least and item.turn <= horizon)
+    thread.sweepable = len(thread.sweeps), horizon, chars
+    return chars // 2
