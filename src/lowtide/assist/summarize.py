@@ -112,7 +112,7 @@ def _is_foldable(thread: Thread, position: int) -> bool:
 
 def _said(desk: Desk, thread: Thread, middle: range, items: Sequence[Item]) -> Iterator[str]:
     """What people wrote, and instructions that came as tool results. No summary stands for these."""
-    orders = [item for item in items if item.output and (pinned(item, desk.config.sweep) or instructs(item))]
+    orders = [item for item in items if item.output and (pinned(item, desk.config.sweep) or instructs(item.call))]
     for at in middle:
         message = thread.steps[at].message
         for item in (item for item in orders if item.position == at):

@@ -28,10 +28,10 @@ class Arrivals:
     def __init__(self, config: Config, journal: Journal) -> None:
         self._config, self._journal, active = config, journal, config.active
         try:
-            self._reducers = [kind(getattr(config.components, n)) for n, kind in REDUCERS.items() if n in active]
+            self.reducers = [kind(getattr(config.components, n)) for n, kind in REDUCERS.items() if n in active]
         except (OSError, ValueError) as problem:  # a reducer's own files, such as cmdfilter's rules
             raise UserError(str(problem)) from None
-        self._hides = any(name in active for name in SWEEPERS + ASSISTED) or not all(r.lossless for r in self._reducers)
+        self._hides = any(name in active for name in SWEEPERS + ASSISTED) or not all(r.lossless for r in self.reducers)
 
     def catch_up(self, situation: Situation, nodes: Nodes, batch: Batch) -> str:
         """Adds the messages that the thread lacks, and returns the thread that it takes over from, if any."""
@@ -62,7 +62,7 @@ class Arrivals:
                         terms, replaces = self._midway_terms(situation)
                     arrival = replace(arrival, terms=named(terms, key))
                 elif message.role != "assistant" and situation.active and (position > last_reply or unbound):
-                    arrival, originals = shaping.arrive(situation, message, self._reducers, self._config.text_outputs)
+                    arrival, originals = shaping.arrive(situation, message, self.reducers, self._config.text_outputs)
                     batch.originals += originals
                 if continued and not position:
                     owed = continued.rounds.pending if continued.rounds else None

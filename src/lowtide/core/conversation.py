@@ -1,18 +1,37 @@
 """A conversation as the core sees it, whatever the provider's wire format."""
 
-from typing import Any, Literal
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
 Role = Literal["user", "assistant", "system"]
+C = TypeVar("C", bound="Call | None")
+T = TypeVar("T")
 
 
-class Call(Struct, frozen=True):
+class Call(Struct, frozen=True, dict=True):
     """A tool call. Free-text input appears as `{"input": text}`."""
 
     id: str
     name: str
     input: dict[str, Any]
+
+
+def once_a_call(work: Callable[[C], T]) -> Callable[[C], T]:
+    """Keeps what `work` makes of a call with that call. It should be small, or part of the input already."""
+    name = f"{work.__module__}.{work.__name__}"
+
+    @wraps(work)
+    def known(call: C) -> T:
+        if call is None:
+            return work(call)
+        if name not in (facts := call.__dict__):
+            facts[name] = work(call)
+        return facts[name]  # type: ignore[no-any-return]
+
+    return known
 
 
 class Output(Struct, frozen=True):

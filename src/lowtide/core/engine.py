@@ -57,7 +57,7 @@ class Engine:
         self._active = frozenset(config.active)
         self.advisor: Callable[[Inbound, Batch], Advice] | None = None
         """Set by a host that can make the calls of `Consult`."""
-        self._arrivals = Arrivals(config, self.journal)
+        self.arrivals = Arrivals(config, self.journal)
         self._lessons: dict[str, lessons.Lessons] = {}
         self.totals: dict[str, float] = defaultdict(int)
         """The ledger's counts for this process alone."""
@@ -162,7 +162,7 @@ class Engine:
         batch = Batch(tenant=inbound.tenant, now=now, thread="", conversation="")
         situation.advice = self.advisor(inbound, batch) if self.advisor and not (passive or refused) else None
         is_new = not journal.arrival(resumed.nodes.get(history.keys[-1], {}), history.stamps[-1])
-        replaces = self._arrivals.catch_up(situation, resumed.nodes, batch)
+        replaces = self.arrivals.catch_up(situation, resumed.nodes, batch)
 
         plan = breakpoints.of_client(situation)
         breakpoints.inject(situation, self.config, plan)

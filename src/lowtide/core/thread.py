@@ -48,8 +48,6 @@ class Item(Struct, kw_only=True):
     output: Output | None = None
     fetched: bool = False
     """It belongs to a hidden expand round."""
-    instructs: bool | None = None
-    """It is a file of instructions, once a sweep has looked."""
 
     @property
     def key(self) -> coref.Key:

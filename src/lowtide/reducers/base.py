@@ -1,6 +1,6 @@
 """What goes into a reducer, and what comes out."""
 
-from collections.abc import Callable, Reversible, Sequence
+from collections.abc import Callable, Reversible
 from typing import Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
@@ -73,7 +73,7 @@ class Draft(Struct, frozen=True):
     text: str
     original: str
     kind: Kind
-    numbers: Sequence[int] | None
+    numbers: range | tuple[int, ...] | None
     """Where each line, and the line after the last, starts in the stored output. None if lines were rearranged."""
     leans_on: tuple[str, ...] = ()
 

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from lowtide.core.conversation import Call, strings
+from lowtide.core.conversation import Call, once_a_call, strings
 from lowtide.core.markers import EXPAND_TOOL
 
 Kind = Literal[
@@ -39,6 +39,7 @@ READER = re.compile(
 SEARCHER = re.compile(LEAD + r"(?:[ef]?grep|rg|ag|ack|find|fd|git grep|git ls-files)\b")
 
 
+@once_a_call
 def command(call: Call | None) -> str:
     """The command line or script that `call` runs, or ""."""
     if call is None or not SHELL_TOOL.search(call.name.lower()):
@@ -57,12 +58,14 @@ def path(call: Call) -> str:
     return ""
 
 
+@once_a_call
 def target(call: Call | None) -> str:
     """What `call` is about: its command or its path. Of a long script, the start and the end."""
     text = "" if call is None else command(call) or path(call)
     return text if len(text) <= MAX_TARGET else f"{text[: MAX_TARGET // 2]}\n{text[-MAX_TARGET // 2 :]}"
 
 
+@once_a_call
 def files(call: Call | None) -> list[str]:
     """The base names of the files that `call` prints."""
     if command(call):
@@ -79,6 +82,7 @@ def label(call: Call | None) -> str:
     return f"{call.name[:60]} {about}".rstrip()
 
 
+@once_a_call
 def kind_of(call: Call | None) -> Kind:
     """When in doubt, the kind that allows less."""
     if call is None or ATTACHED_TOOL.match(name := call.name.lower()):

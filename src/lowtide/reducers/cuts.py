@@ -64,4 +64,4 @@ def hide(draft: Draft, context: Context, lines: list[str], cuts: Iterable[Cut], 
     if not kept:
         return "no_match"
     text = "\n".join(kept + lines[done:])
-    return Draft(text, draft.original, draft.kind, [*numbers, *old[done:]] if old else None, tuple(leans_on))
+    return Draft(text, draft.original, draft.kind, (*numbers, *old[done:]) if old else None, tuple(leans_on))

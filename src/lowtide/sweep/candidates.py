@@ -5,7 +5,7 @@ from collections.abc import Container
 
 from msgspec import Struct
 
-from lowtide.core.conversation import Call
+from lowtide.core.conversation import Call, once_a_call
 from lowtide.core.thread import Item, Thread
 from lowtide.sweep.coref import Estimate
 from lowtide.sweep.settings import CorefSettings, MaskSettings, Settings
@@ -32,6 +32,7 @@ class Candidate(Struct, frozen=True):
     """It leaves no residue."""
 
 
+@once_a_call
 def brief(call: Call) -> str:
     """A call in a few words, so that the model can tell what a hidden output was."""
     values = [value for name in BRIEF_FIELDS if isinstance(value := call.input.get(name), str)]
@@ -46,11 +47,9 @@ def pinned(item: Item, settings: Settings) -> bool:
     return item.call.name in settings.pinned_tools or bool(item.output and item.output.pinned)
 
 
-def instructs(item: Item) -> bool:
-    if item.instructs is None:
-        about = [str(value)[:500] for name, value in item.call.input.items() if name in ABOUT_FIELDS]
-        item.instructs = any(map(INSTRUCTIONS.search, about))
-    return item.instructs
+@once_a_call
+def instructs(call: Call) -> bool:
+    return any(INSTRUCTIONS.search(str(value)[:500]) for name, value in call.input.items() if name in ABOUT_FIELDS)
 
 
 def gather(
@@ -63,7 +62,7 @@ def gather(
     for item in thread.items.values():
         if item.turn > horizon:
             break
-        if item.needed_at > horizon or pinned(item, settings) or instructs(item):
+        if item.needed_at > horizon or pinned(item, settings) or instructs(item.call):
             found.append(Candidate(item, "", protected=True))
             continue
         record = index.record(item.key) if item.output else None

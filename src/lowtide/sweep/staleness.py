@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from lowtide.core.conversation import Call, strings
+from lowtide.core.conversation import Call, once_a_call, strings
 
 Verb = Literal["read", "search", "edit", "run", "other"]
 Spent = Literal["stale_read", "failed_run"]
@@ -40,6 +40,7 @@ class Action(Struct, frozen=True):
     """The text that an edit leaves in the file, as against the text that it replaces."""
 
 
+@once_a_call
 def describe(call: Call) -> Action:
     fields = call.input
     paths = tuple(strings(fields[name]) for name in PATH_FIELDS if name in fields)[:1]

@@ -22,6 +22,7 @@ from lowtide.evaluate.audit.needs import Need
 from lowtide.evaluate.audit.played import Played
 from lowtide.evaluate.audit.prompts import tokens
 from lowtide.evaluate.audit.provider import Billed, Provider
+from lowtide.evaluate.audit.reducing import Shared
 from lowtide.evaluate.audit.script import Beat, Script
 from lowtide.evaluate.audit.store import Scratch
 from lowtide.sweep.coref import Key
@@ -99,6 +100,10 @@ class Replay:
         self._inbound = Inbound(dialect=self._dialect, body=script.head, headers={}, tenant=LOCAL, upstream="replay")
         self.engine = Engine(config, Scratch(lessons), float)  # its timer stands still
         self.engine.meter = partial(_NetMeter, float)
+        self.engine.arrivals.reducers = [
+            Shared(reducer, script.reduced.setdefault(getattr(config.components, reducer.name), {}))
+            for reducer in self.engine.arrivals.reducers
+        ]
         self._history: History | None = None
         self._bill = Bill()
         self._idle: Idle | None = None

@@ -17,6 +17,7 @@ from lowtide.economics import models
 from lowtide.economics.forecast import PLAUSIBLE
 from lowtide.evaluate.audit import needs
 from lowtide.evaluate.audit.prompts import BLOCK_TOKENS, Counted, tokens
+from lowtide.evaluate.audit.reducing import Results
 from lowtide.evaluate.logs import Recording, Turn, Usage
 from lowtide.evaluate.logs.recording import Json
 from lowtide.ledger.books import HIT
@@ -67,6 +68,8 @@ class Script(Struct, frozen=True, kw_only=True):
     read: dict[bytes, Message] = {}
     counted: dict[tuple[bytes, tuple[Key, ...]], Counted] = {}
     """The entries that one replay's core and provider have read, which the next need not read again."""
+    reduced: dict[object, Results] = {}
+    """By a reducer's settings."""
 
     def requests(self) -> Iterator[tuple[Beat, list[Entry]]]:
         history: list[Entry] = []
