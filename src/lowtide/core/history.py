@@ -1,6 +1,7 @@
 """A request's messages, and the hash chain over them that keys the journal."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
 from xxhash import xxh3_128_digest
@@ -27,6 +28,10 @@ class Chain(Struct, kw_only=True):
     reasonings: list[str] = []
     marks: dict[int, int] = {}
     """The client's breakpoints: a lifetime by position."""
+
+    def fields(self) -> dict[str, Any]:
+        """Those of a `Chain` alone, not copied."""
+        return {name: getattr(self, name) for name in Chain.__struct_fields__}
 
     def first(self, count: int) -> "Chain":
         return Chain(

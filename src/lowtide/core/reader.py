@@ -6,7 +6,7 @@ from contextlib import suppress
 from threading import Lock
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from xxhash import xxh3_128, xxh3_128_digest
 
 from lowtide.core.conversation import Stamp
@@ -64,7 +64,7 @@ class Reader:
     ) -> History:
         """The history of a parsed request. It takes over `start`, the chain of its first messages."""
         start = start or Chain(root=_root(tenant, dialect, request))
-        history = History(tenant, dialect, request, elided, **asdict(start))
+        history = History(tenant, dialect, request, elided, **start.fields())
         seed, count = salt(start.root), len(request.entries) + (elided.stop - 2 if elided else 0)
         for position in range(len(history.keys), count):
             hash = xxh3_128_digest(history.entry(position), seed)
@@ -99,7 +99,7 @@ class Reader:
             return
         text = memoryview(request.body)[origin : origin + spans.ends[-1]]
         hasher.update(text[before.spans.ends[-1] if before else 0 :])
-        chain = Chain(**{name: getattr(history, name) for name in Chain.__struct_fields__})
+        chain = Chain(**history.fields())
         known = _Known(_place(history.tenant, text, len(text) // STRIDE * STRIDE), hasher.digest(), spans, chain)
         with self._lock:
             self._forget(before.place if before else known.place)

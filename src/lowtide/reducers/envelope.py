@@ -7,6 +7,7 @@ from itertools import islice
 
 from msgspec import Struct
 
+from lowtide.core.pure import pure
 from lowtide.reducers.jsontext import STRING
 
 MAX_PAYLOADS = 32
@@ -41,6 +42,7 @@ class Payload(Struct, frozen=True):
         return json.dumps(text, ensure_ascii=False) if self.quoted else text
 
 
+@pure
 def payloads(output: str) -> list[Payload]:
     return list(islice(_payloads(output), MAX_PAYLOADS))
 

@@ -2,9 +2,10 @@
 
 import re
 from array import array
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, repeat
 
+from lowtide.core.pure import pure
 from lowtide.reducers.base import Context, Earlier
 from lowtide.reducers.calls import label, target
 from lowtide.reducers.envelope import payloads
@@ -28,19 +29,24 @@ def recent(context: Context, turns: int) -> Iterator[Earlier]:
 def digests(earlier: Earlier) -> bytes:
     """The `digest` of all that a tool printed, and of each `bare` line: a small fraction of the text to search."""
     if not earlier.digests:
-        texts = [payload.text for payload in payloads(earlier.original)]
-        lines = STYLE.sub("", "\n".join(texts)).split("\n")
-        earlier.digests = array("q", map(hash, chain(texts, map(bare, lines)))).tobytes()
+        earlier.digests = _digests(earlier.original)
     return earlier.digests
+
+
+@pure
+def _digests(output: str) -> bytes:
+    texts = [payload.text for payload in payloads(output)]
+    lines = STYLE.sub("", "\n".join(texts)).split("\n")
+    return array("q", map(hash, chain(texts, bare(lines)))).tobytes()
 
 
 def digest(text: str) -> bytes:
     return array("q", [hash(text)]).tobytes()
 
 
-def bare(line: str) -> str:
-    """Without what may be a line number, which differs between two views of one file."""
-    return line.lstrip("0123456789 →\t:")
+def bare(lines: Iterable[str]) -> Iterator[str]:
+    """Without what may be line numbers, which differ between two views of one file."""
+    return map(str.lstrip, lines, repeat("0123456789 →\t:"))
 
 
 def pointer(earlier: Earlier, context: Context) -> str:

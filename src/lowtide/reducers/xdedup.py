@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from lowtide.core.markers import MARKER
+from lowtide.core.pure import pure
 from lowtide.core.settings import Section
 from lowtide.reducers.base import Configured, Context, Draft, Earlier, Reason
 from lowtide.reducers.calls import files, target
@@ -37,8 +38,7 @@ class XDedup(Configured[Settings]):
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if len(draft.text) < self.settings.min_chars:
             return "too_small"
-        lines = draft.text.split("\n")
-        probes = _probes(lines, min(MAX_PROBES, len(draft.text) // max(1, self.settings.min_run) + 1))
+        probes = _probes(draft.text, min(MAX_PROBES, len(draft.text) // max(1, self.settings.min_run) + 1))
         related = self._related(draft, context)
         scored = [(hits, e) for e in related if (hits := sum(map(digests(e).__contains__, probes)))]
         bases = [earlier for _, earlier in sorted(scored, key=lambda pair: -pair[0])[:MAX_BASES]]
@@ -46,13 +46,11 @@ class XDedup(Configured[Settings]):
             return "no_match"
         if asked_again(context):
             return "asked_again"
-        listing = Listing(draft.text)
-        cuts = sorted(
-            Cut(start, stop, pointer(earlier, context), (earlier.call_id,))
-            for earlier in bases
-            for start, stop in listing.take(_visible(earlier), self.settings.min_run)
-        )
-        result = hide(draft, context, lines, cuts, self.settings.min_run)
+        cuts = [
+            Cut(start, stop, pointer(bases[number], context), (bases[number].call_id,))
+            for start, stop, number in _repeated(draft.text, tuple(map(_visible, bases)), self.settings.min_run)
+        ]
+        result = hide(draft, context, draft.text.split("\n"), cuts, self.settings.min_run)
         if isinstance(result, Draft) and len(result.text) > (1 - self.settings.min_share) * len(draft.text):
             return "no_match"
         return result
@@ -74,14 +72,23 @@ class XDedup(Configured[Settings]):
                 yield earlier
 
 
-def _probes(lines: list[str], count: int) -> set[bytes]:
+@pure
+def _probes(text: str, count: int) -> set[bytes]:
     """For long lines from all over the text."""
+    lines = text.split("\n")
     step = len(lines) // count + 1
-    longest = [bare(max(lines[at : at + step], key=len)) for at in range(0, len(lines), step)]
-    return set(map(digest, filter(None, longest)))
+    longest = [max(lines[at : at + step], key=len) for at in range(0, len(lines), step)]
+    return set(map(digest, filter(None, bare(longest))))
 
 
-def _visible(earlier: Earlier) -> Listing:
+def _visible(earlier: Earlier) -> str:
     """Without a marker, the model has all of the original, if in another layout. With one, only what is shown."""
-    text = earlier.shown if MARKER.search(earlier.shown) else earlier.original
-    return Listing("\n\0\n".join(payload.text for payload in payloads(text)))
+    return earlier.shown if MARKER.search(earlier.shown) else earlier.original
+
+
+@pure
+def _repeated(text: str, outputs: tuple[str, ...], min_run: int) -> list[tuple[int, int, int]]:
+    """In order, the start and stop of each stretch of lines that one of `outputs` holds, and the first that does."""
+    listing = Listing(text)
+    bases = (Listing("\n\0\n".join(payload.text for payload in payloads(output))) for output in outputs)
+    return sorted((*stretch, number) for number, base in enumerate(bases) for stretch in listing.take(base, min_run))

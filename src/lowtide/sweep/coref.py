@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from lowtide.core.conversation import Message, Output, strings
 from lowtide.core.settings import Section
 from lowtide.sweep import residue
-from lowtide.sweep.identifiers import MIN_LINE, Shape, bare_lines, identifiers, shape
+from lowtide.sweep.identifiers import Shape, bare_lines, identifiers, long_lines, shape
 from lowtide.sweep.need import Item, features, rates
 from lowtide.sweep.staleness import Action, Spent, Subjects, describe, failed, parts
 from lowtide.sweep.weights import SHAPE_WEIGHTS
@@ -135,7 +135,7 @@ class Index:
         for text in item.names:
             self._names[text].visible -= 1
         self._keep(identifiers(residue))
-        self._carried.update(map(hash, bare_lines(residue)))
+        self._carried.update(long_lines(residue))
         item.text, item.names = "", ()
 
     def record(self, key: Key) -> Record:
@@ -255,14 +255,15 @@ class Index:
 
     def _hold_lines(self, item: Item) -> None:
         text, holders, carried = _quotable(item), self._lines, self._carried
-        lines = {line for line in bare_lines(text) if len(line) >= MIN_LINE}
-        for line in lines:
-            if (key := hash(line)) not in carried:
+        lines, owed = long_lines(text), 0
+        for key, chars in lines.items():
+            if key not in carried:
                 if key in holders:
-                    holders[key].owed_line_chars -= len(line)
-                item.owed_line_chars += len(line)
+                    holders[key].owed_line_chars -= chars
+                owed += chars
                 holders[key] = item
-        item.line_weight = min(len(text) / max(1, sum(map(len, lines))), 2.0)
+        item.owed_line_chars += owed
+        item.line_weight = min(len(text) / max(1, sum(lines.values())), 2.0)
 
     def _keep(self, texts: list[str]) -> None:
         """Notes names in text that is never swept."""

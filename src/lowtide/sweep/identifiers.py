@@ -4,6 +4,8 @@ import re
 import string
 from enum import IntEnum
 
+from lowtide.core.pure import pure
+
 MIN_NAME, MAX_NAME = 5, 80
 """Shorter words recur by chance (line numbers, years); longer ones are data that nobody types again."""
 LONG_NAME = 32
@@ -31,6 +33,7 @@ class Shape(IntEnum):
     FILE = 4
 
 
+@pure
 def identifiers(text: str) -> list[str]:
     """The distinct names in `text`: words with an underscore, a digit or an inner capital, then file names."""
     if not (text := text[:MAX_TEXT]):
@@ -56,6 +59,12 @@ def shape(name: str) -> Shape:
     if not name.isalpha() and sum(map(str.isdigit, name)) > 2:
         return Shape.CODE
     return Shape.LONG if len(name) >= LONG_NAME else Shape.SYMBOL
+
+
+@pure
+def long_lines(text: str) -> dict[int, int]:
+    """By its hash, the length of each of the `bare_lines` that says where it was read."""
+    return {hash(line): len(line) for line in bare_lines(text) if len(line) >= MIN_LINE}
 
 
 def bare_lines(text: str) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from lowtide.core.conversation import Call, once_a_call, strings
+from lowtide.core.pure import pure
 
 Verb = Literal["read", "search", "edit", "run", "other"]
 Spent = Literal["stale_read", "failed_run"]
@@ -75,6 +76,7 @@ def parts(path: str) -> list[str]:
     return path.replace("\\", "/").split("/")
 
 
+@pure
 def failed(text: str) -> bool:
     return bool(_FAILED.search(text, 0, _EDGE) or _FAILED.search(text, max(_EDGE, len(text) - _EDGE)))
 

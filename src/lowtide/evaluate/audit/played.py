@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from lowtide.core.conversation import Message
+from lowtide.core.pure import pure
 from lowtide.dialects.anthropic import Anthropic, messages, request
 from lowtide.dialects.anthropic.reply import WholeSplicer
 from lowtide.dialects.base import Dressing, Entry, Reply, Request, Splicer, Wire
 from lowtide.evaluate.audit.script import Script
+
+_read, _mark = pure(messages.read), pure(messages.mark)
 
 
 class _Recorded(WholeSplicer):
@@ -34,11 +36,10 @@ class Played(Anthropic):
         """Each request, but for its entries."""
         self.reply = Reply()
         """The one that is read next."""
-        self._read = script.read
         self._rendered: tuple[Dressing, Wire] | None = None
 
-    def read(self, entry: Entry) -> Message:
-        return self._read.get(key := bytes(entry)) or self._read.setdefault(key, messages.read(entry))
+    read = staticmethod(lambda entry: _read(bytes(entry)))
+    mark = staticmethod(lambda entry, seconds: _mark(bytes(entry), seconds))
 
     def render(self, request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
         """Without the history."""

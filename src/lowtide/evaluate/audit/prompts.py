@@ -1,13 +1,13 @@
 """A prompt's messages as a provider reads and counts them."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct
 
 from lowtide.core.conversation import strings
+from lowtide.core.pure import pure
 from lowtide.dialects.anthropic.messages import as_blocks, lifetime
-from lowtide.dialects.base import Entry
 from lowtide.sweep.coref import Key
 
 BLOCK_TOKENS = 8
@@ -33,7 +33,8 @@ class Counted(Struct, frozen=True, gc=False):
     """What the provider could clear of it."""
 
 
-def count(entry: Entry, ratio: float, cleared: Container[Key] = ()) -> Counted:
+@pure
+def count(entry: bytes, ratio: float, cleared: tuple[Key, ...]) -> Counted:
     texts, calls = [], []
     items: list[Key] = []
     size = positions = mark = 0

@@ -16,7 +16,7 @@ from lowtide.dialects.anthropic.messages import lifetime, unmarked
 from lowtide.dialects.base import Entry, Usage
 from lowtide.dialects.wire import dumps
 from lowtide.evaluate.audit import prompts
-from lowtide.evaluate.audit.prompts import Counted, tokens
+from lowtide.evaluate.audit.prompts import tokens
 from lowtide.evaluate.audit.script import Script
 from lowtide.evaluate.logs.recording import Json
 from lowtide.sweep.coref import Key
@@ -26,6 +26,7 @@ class _Head(Struct):
     tools: Raw = Raw(b"[]")
     system: Raw = Raw(b"[]")
     context_management: dict[str, Any] = {}
+    cache_control: dict[str, Any] = {}
 
 
 class _Prefix(Struct, frozen=True, gc=False):
@@ -51,9 +52,10 @@ _head = msgspec.json.Decoder(_Head).decode
 
 
 def _agreeing(old: Sequence[Entry], new: Sequence[Entry]) -> int:
-    """How many entries the two begin with. Mostly it is all but the old one's last, which had the breakpoint."""
-    start = len(old) - 1 if old and old[:-1] == new[: len(old) - 1] else 0
-    return next(compress(count(start), map(ne, old[start:], new[start:])), min(len(old), len(new)))
+    """How many entries the two begin with."""
+    if old == new[: len(old)]:
+        return len(old)
+    return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
 
 
 class Provider:
@@ -103,26 +105,22 @@ class Provider:
         self._marks = {0: max(map(lifetime, blocks))}
 
     def _read_from(self, start: int) -> None:
-        prefixes, (oldest, edit) = self._prefixes, self._clearing
+        prefixes, (oldest, edit), ratio = self._prefixes, self._clearing, self._script.ratio
         del prefixes[start + 1 :], self.visible[prefixes[start].text :]
         self._marks = {at: seconds for at, seconds in self._marks.items() if at <= start}
         for entry in self._entries[start:]:
-            last, message = prefixes[-1], self._count(entry)
+            last, message = prefixes[-1], prompts.count(bytes(entry), ratio, ())
             calls, cleared = last.calls, last.cleared
             for call_id, tool in message.calls:
                 self._calls[call_id] = (calls := calls + 1), tool
                 cleared += calls <= oldest and tool not in edit.get("exclude_tools", ())
             if last.calls - len(message.items) < oldest and (gone := tuple(filter(self._clears, message.items))):
-                message = self._count(entry, gone)
+                message = prompts.count(bytes(entry), ratio, gone)
             if message.mark:
                 self._marks[len(prefixes)] = message.mark
             self.visible += message.text
             sums = last.tokens + message.tokens, last.positions + message.positions, calls, cleared, len(self.visible)
             prefixes.append(_Prefix(hash((last.key, message.digest)), *sums))
-
-    def _count(self, entry: Entry, cleared: tuple[Key, ...] = ()) -> Counted:
-        known, key = self._script.counted, (bytes(entry), cleared)
-        return known.get(key) or known.setdefault(key, prompts.count(entry, self._script.ratio, cleared))
 
     def _clears(self, item: Key) -> bool:
         (number, tool), (oldest, edit) = self._calls[item[0]], self._clearing
@@ -141,9 +139,9 @@ class Provider:
     def _use(self, now: float, cached_at: float) -> Billed:
         """Where the providers leave a rule open, this takes the reading that is dearer for lowtide."""
         rules, prefixes, cache = self._rules, self._prefixes, self._cache
-        marks = (
-            dict.fromkeys((0, *self._marks, len(prefixes) - 1), rules.cache_seconds) if rules.implicit else self._marks
-        )
+        automatic = lifetime({"cache_control": self._fields.cache_control})
+        marks = self._marks | {len(prefixes) - 1: automatic} if automatic or rules.implicit else self._marks
+        marks = dict.fromkeys((0, *marks), rules.cache_seconds) if rules.implicit else marks
         marks = {at: life for at, life in marks.items() if life and prefixes[at].tokens >= rules.min_cached_tokens}
         long_end = max((prefixes[at].tokens for at, life in marks.items() if life > rules.cache_seconds), default=0)
         end = prefixes[max(marks)].tokens if marks else 0

@@ -142,8 +142,8 @@ class Replay:
         return idle.book(self.engine, now, billed.usage)
 
     def _turn(self, beat: Beat, entries: Sequence[Entry]) -> None:
-        dialect, settled = self._dialect, self._history and self._history.first(len(self._history.keys) - 1)
-        self._history = self.engine.read.follow(LOCAL, dialect, replace(dialect.head, entries=entries), settled)
+        dialect = self._dialect
+        self._history = self.engine.read.follow(LOCAL, dialect, replace(dialect.head, entries=entries), self._history)
         turn = self.engine.open(replace(self._inbound, history=self._history), beat.at)
         billed = self._provider.bill(turn.wire.body, turn.entries, beat.at, beat.cached_at)
         usage = replace(billed.usage, output=beat.output)

@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lowtide.config import Config
+from lowtide.core.pure import reusing
 from lowtide.dialects.base import Usage
 from lowtide.dialects.wire import dumps
 from lowtide.evaluate import logs
@@ -129,8 +130,11 @@ def _result(recording: logs.Recording, lessons: dict[str, float], options: Optio
         result.held_out = list(heldout.Future(needs.messages(recording)).scores(options.config.components.coref))
     if model.tiers:
         played = script.prepare(recording, model, own=not options.model)
-        result.direct, result.uncached = replay.direct(played), not (played.lifetime or model.rules.implicit)
-        result.bills = {name: replay.Replay(played, config, lessons).run() for name, config in options.configs.items()}
+        with reusing():
+            result.direct = replay.direct(played)
+            for name, config in options.configs.items():
+                result.bills[name] = replay.Replay(played, config, lessons).run()
+        result.uncached = not (played.lifetime or model.rules.implicit)
         result.logged_usd = None if options.model else _logged_usd(turns, played)
         called = {block.get("name") for message in recording.messages for block in message["content"]}
         result.tools = [

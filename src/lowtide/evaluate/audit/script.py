@@ -16,12 +16,11 @@ from lowtide.dialects.wire import dumps
 from lowtide.economics import models
 from lowtide.economics.forecast import PLAUSIBLE
 from lowtide.evaluate.audit import needs
-from lowtide.evaluate.audit.prompts import BLOCK_TOKENS, Counted, tokens
+from lowtide.evaluate.audit.prompts import BLOCK_TOKENS, tokens
 from lowtide.evaluate.audit.reducing import Results
 from lowtide.evaluate.logs import Recording, Turn, Usage
 from lowtide.evaluate.logs.recording import Json
 from lowtide.ledger.books import HIT
-from lowtide.sweep.coref import Key
 
 Provider = Literal["anthropic", "openai"]
 
@@ -44,8 +43,6 @@ class Beat(Struct, frozen=True):
     cached_at: float
     """The time for which the cache is looked up: that of the turn before, if the log shows that it had not expired."""
     prompt: bytes
-    marked: bytes
-    """The prompt while it is the newest message, with the client's cache breakpoint."""
     reply: bytes
     has_calls: bool
     output: int
@@ -56,7 +53,7 @@ class Script(Struct, frozen=True, kw_only=True):
     model: models.Model
     provider: Provider
     head: bytes
-    """A request with no history."""
+    """A request with no history. If its client caches, it asks for a breakpoint at the history's end."""
     ratio: float
     unlogged: int
     """Tokens before the history that the log does not hold."""
@@ -65,16 +62,13 @@ class Script(Struct, frozen=True, kw_only=True):
     beats: list[Beat]
     inherited: int
     subagent: bool
-    read: dict[bytes, Message] = {}
-    counted: dict[tuple[bytes, tuple[Key, ...]], Counted] = {}
-    """The entries that one replay's core and provider have read, which the next need not read again."""
     reduced: dict[object, Results] = {}
     """By a reducer's settings."""
 
     def requests(self) -> Iterator[tuple[Beat, list[Entry]]]:
         history: list[Entry] = []
         for beat in self.beats:
-            yield beat, [*history, beat.marked]
+            yield beat, [*history, beat.prompt]
             history += beat.prompt, beat.reply
 
 
@@ -121,7 +115,6 @@ def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
     history = needs.Needs()
     for number, (turn, at) in enumerate(zip(recording.turns, ats, strict=True)):
         prompt, reply = recording.messages[2 * number : 2 * number + 2]
-        marked = prompt | {"content": [*prompt["content"][:-1], prompt["content"][-1] | mark]}
         # What the next prompt counts and the log lacks, such as reasoning and images, is carried as reasoning.
         size += sum(sizes[2 * number + 1 : 2 * number + 3])
         unseen = max(0, sum(counted[number + 1 : number + 2]) - size)
@@ -130,13 +123,13 @@ def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
         content = [reasoning] * bool(unseen or model.rules.bound) + reply["content"]
         output = max(sizes[2 * number + 1], turn.usage.output if turn.usage else 0)  # some logs count too few
         history.add(read[2 * number])
-        wires = dumps(prompt), dumps(marked), dumps(reply | {"content": content})
+        wires = dumps(prompt), dumps(reply | {"content": content})
         said = read[2 * number + 1]
         beats.append(Beat(at, ats[number - lasted[number]], *wires, bool(said.calls), output, history.add(said)))
     return Script(
         model=model,
         provider=provider,
-        head=dumps(head),
+        head=dumps(head | mark),
         ratio=ratio,
         unlogged=unlogged,
         lifetime=lifetime,
