@@ -97,7 +97,7 @@ def test_what_a_second_request_reads(model, second, at, read, expired):
 def test_a_short_entry_is_of_no_use_to_a_long_breakpoint():
     played = prepared(recording(0, 1))
     provider, long_head = Provider(played), json.loads(played.head)
-    long_head["system"][0]["cache_control"]["ttl"] = "1h"
+    long_head["system"][0]["cache_control"]["ttl"] = long_head["cache_control"]["ttl"] = "1h"
     provider.bill(played.head, [message("a", "5m")], 0, 0)
     first, second = (provider.bill(dumps(long_head), [message("a", "1h")], at, at).usage for at in (1, 3000))
     assert first.written_long == second.read == first.input

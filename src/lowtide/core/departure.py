@@ -34,7 +34,7 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
     touched = edited or plan.added or dressing != Dressing(calls=dressing.calls)
     sent = [entry for entry in entries if entry] if thread.folded else entries
     wire = dialect.render(request, sent, dressing) if touched and not thread.terms.observe else None
-    since = thread.sweeps[standing.sweeps :] if standing else []
+    since = thread.sweeps[standing.sweeps if standing else 0 :]
     sweeps = sweeper.possible(situation, config)
     return Turn(
         inbound=inbound,
@@ -58,6 +58,7 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
         cache=forecast.alive(standing, request.head, since, situation.now) if standing else [],
         tally=thread.tally | ({expand.NAME: _with_tool(thread)} if dressing.expand else {}),
         sweeps=list(thread.sweeps),
+        new_sweeps=since,
         should_clear=steer.expected(thread),
         sweepable=sweeper.sweepable(thread, config) if sweeps else 0,
         meter=situation.meter,

@@ -139,7 +139,9 @@ class Journal:
         found = self._find(history, borrow)
         steps, shared = found.steps, len(found.steps)
         # Another replica may have swept at the old tip, and a ping may have changed the last offer.
-        recheck = next((at for at in reversed(range(shared)) if steps[at].message.role == "assistant"), 0)
+        recheck = max(0, shared - 1)
+        while recheck and steps[recheck].message.role != "assistant":
+            recheck -= 1
         try:
             nodes, store_down = self.read(history.tenant, history.keys[recheck:]), False
         except StoreDown:
@@ -160,7 +162,7 @@ class Journal:
     def _find(self, history: History, borrow: bool) -> _Found:
         keys = history.keys
         with self._lock:
-            best = next((self._held[key] for key in reversed(keys[-NEAR:]) if key in self._held), None)
+            best = next(filter(None, map(self._held.get, reversed(keys[-NEAR:]))), None)
             if best is None:
                 kin = [thread for thread in self._held.values() if thread.steps[0].key == keys[0]]
                 best = max(kin, key=lambda thread: _shared(thread, history), default=None)
@@ -229,9 +231,10 @@ class Journal:
         A row that should have been the first is then written with `otherwise` as its `on_conflict`.
         """
         with self._lock:
-            for row in (row for batch in batches for row in batch.rows):
-                if row.slot.startswith("offer:"):
-                    self._recent.setdefault(row.key, {})[row.slot] = row.value
+            for batch in batches:
+                for row in batch.rows:
+                    if row.slot.startswith("offer:"):
+                        self._recent.setdefault(row.key, {})[row.slot] = row.value
             while len(self._recent) > RECENT_OFFERS:
                 self._recent.popitem(last=False)
         try:

@@ -9,8 +9,10 @@ Args = TypeVarTuple("Args")
 
 
 class Meter:
-    def __init__(self, timer: Callable[[], float]) -> None:
-        self.timer = timer
+    """Unless `itemised`, the caller wants no more than dollars and lessons, and the rest may be left out."""
+
+    def __init__(self, timer: Callable[[], float], itemised: bool = True) -> None:
+        self.timer, self.itemised = timer, itemised
         self.counts: dict[str, float] = defaultdict(float)
         self.detail: dict[str, Any] = {}
         self._accounts: list[tuple[Mapping[str, str], Mapping[str, float]]] = []
@@ -20,9 +22,12 @@ class Meter:
             self.counts[f"components/{component}/{figure}"] += amount
 
     def decline(self, component: str, reason: str) -> None:
-        self.counts[f"components/{component}/declines/{reason}"] += 1
+        if self.itemised:
+            self.counts[f"components/{component}/declines/{reason}"] += 1
 
     def timed(self, component: str, work: Callable[[*Args], T], *args: *Args) -> T:
+        if not self.itemised:
+            return work(*args)
         began = self.timer()
         try:
             return work(*args)
@@ -31,7 +36,8 @@ class Meter:
 
     def reduced(self, declined: Mapping[str, str], seconds: Mapping[str, float]) -> None:
         """Takes the account of one output's way through the reducers. No request waits for it to be counted."""
-        self._accounts.append((declined, seconds))
+        if self.itemised:
+            self._accounts.append((declined, seconds))
 
     def settled(self) -> dict[str, float]:
         """`counts`, with those accounts."""

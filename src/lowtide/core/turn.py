@@ -65,6 +65,8 @@ class Turn(Struct, kw_only=True):
     cache: list[CacheEntry]
     tally: dict[str, tuple[int, int]]
     sweeps: list[Sweep]
+    new_sweeps: list[Sweep]
+    """Those made since `before`."""
     should_clear: int
     sweepable: int
     meter: Meter
@@ -83,7 +85,3 @@ class Turn(Struct, kw_only=True):
     def lengthened(self) -> bool:
         """lowtide moves the thread to the long cache lifetime with this request."""
         return self.breakpoints.long and not (self.before and self.before.long)
-
-    @property
-    def new_sweeps(self) -> list[Sweep]:
-        return self.sweeps[self.before.sweeps if self.before else 0 :]

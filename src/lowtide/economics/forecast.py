@@ -86,7 +86,7 @@ class Forecast(Struct, frozen=True):
         if position is None:
             return 0
         chars = self.head_chars + (self.ends[position] if position > HEAD else 0)
-        return round(self.tokens * chars / max(1, self.head_chars + self.ends[-1]))
+        return round(self.tokens * chars / (self.head_chars + self.ends[-1] or 1))
 
     def entry_before(self, position: int) -> int | None:
         return self.live[before - 1] if (before := bisect_left(self.live, position)) else None

@@ -115,9 +115,10 @@ class Lessons:
         """Whether it waits on a tool that no client has ever answered: one by which an agent says that it is done."""
         return " " in wait and self._counts[waited(wait)[1]] >= 3 and not self._counts[returned(wait, 0)[1]]
 
-    def mistaken(self, route: str) -> tuple[bool, ...]:
+    def mistaken(self, route: str) -> tuple[bool, bool]:
         """Whether predictions of a warm, and of a cold, cache have mostly been wrong on this upstream and model."""
-        return tuple([self._counts[wrong] > self._counts[right] + 3 for wrong, right in _predictions(route)])
+        counts, (warm, cold) = self._counts, _predictions(route)
+        return counts[warm[0]] > counts[warm[1]] + 3, counts[cold[0]] > counts[cold[1]] + 3
 
     def surcharged(self, now: float) -> float:
         return self._counts[surcharge(now)]

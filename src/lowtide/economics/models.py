@@ -2,11 +2,10 @@
 
 import re
 from functools import lru_cache
-from operator import mul
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
-from msgspec.structs import asdict, astuple, replace
+from msgspec.structs import asdict, replace
 
 from lowtide.core.settings import Section
 from lowtide.dialects.base import Usage
@@ -15,7 +14,7 @@ Price = Annotated[float, Meta(ge=0)]
 
 
 class Rates(Struct, frozen=True):
-    """Dollars per token, in the order of `Usage`."""
+    """Dollars per token."""
 
     fresh: float
     read: float
@@ -24,7 +23,8 @@ class Rates(Struct, frozen=True):
     output: float
 
     def cost(self, usage: Usage) -> float:
-        return float(sum(map(mul, astuple(self), astuple(usage))))
+        cached = usage.read * self.read + usage.written * self.written + usage.written_long * self.written_long
+        return usage.fresh * self.fresh + cached + usage.output * self.output
 
     @property
     def rewrite_factor(self) -> float:

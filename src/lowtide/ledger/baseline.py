@@ -6,8 +6,6 @@ nothing, the two are therefore equal.
 
 from collections import defaultdict
 
-from msgspec.structs import replace
-
 from lowtide.core.turn import Turn
 from lowtide.dialects.base import Usage
 from lowtide.economics.forecast import HEAD
@@ -15,7 +13,7 @@ from lowtide.economics.models import Rates
 
 
 def hidden_tokens(tally: dict[str, tuple[int, int]], ratio: float) -> int:
-    return round(sum(chars for _, chars in tally.values()) / ratio)
+    return round(sum([chars for _, chars in tally.values()]) / ratio)
 
 
 def direct_is_warm(turn: Turn) -> bool:
@@ -32,8 +30,9 @@ def outlived(turn: Turn) -> bool:
 def direct_usage(turn: Turn, usage: Usage, head_is_warm: bool) -> Usage:
     """The input of the client's own request. `head_is_warm`: another thread has just sent the same system prompt."""
     plan, before, forecast, rules = turn.breakpoints, turn.before, turn.forecast, turn.model.rules
-    total = max(0, usage.input + hidden_tokens(turn.tally, forecast.ratio))
-    total = min(total, max(usage.input, turn.model.window or total))  # past that, the client would have compacted
+    sent, hidden = usage.input, hidden_tokens(turn.tally, forecast.ratio)
+    total = max(0, sent + hidden)
+    total = min(total, max(sent, turn.model.window or total))  # past that, the client would have compacted
     if plan.direct_end is None or not usage.cached:
         return Usage(fresh=total)
     if plan.injected or plan.direct_end < len(forecast.ends) - 3:  # the client caches a fixed start only
@@ -44,9 +43,7 @@ def direct_usage(turn: Turn, usage: Usage, head_is_warm: bool) -> Usage:
         if outlived(turn):
             read = min(usage.read, forecast.tokens_to(HEAD)) * head_is_warm
         elif before is None or not direct_is_warm(turn):
-            read = usage.read + hidden_tokens(turn.tally, forecast.ratio) * (
-                usage.read > forecast.tokens_to(0) and not before
-            )
+            read = usage.read + hidden * (usage.read > forecast.tokens_to(0) and not before)
         elif (
             turn.new_sweeps or turn.lengthened or (turn.dressing.clearing and usage.read < before.cached)
         ):  # the miss is lowtide's
@@ -62,7 +59,7 @@ def direct_usage(turn: Turn, usage: Usage, head_is_warm: bool) -> Usage:
     if rules.implicit and not (usage.written or usage.written_long):  # writes are not billed apart
         return Usage(fresh=total - read, read=read)
     long = round((cached - read) * usage.written_long / max(1, usage.written + usage.written_long)) * (not plan.long)
-    return replace(Usage(total - cached, read, cached - read - long), written_long=long)
+    return Usage(total - cached, read, cached - read - long, long)
 
 
 def shares(turn: Turn, usage: Usage, direct: Usage, rates: Rates, net: float) -> dict[str, float]:
@@ -72,8 +69,9 @@ def shares(turn: Turn, usage: Usage, direct: Usage, rates: Rates, net: float) ->
     new_rate = rates.cost(Usage(0, 0, direct.written, direct.written_long)) / written if written else rates.fresh
     old_rate = rates.read if direct_is_warm(turn) and direct.read > turn.forecast.tokens_to(0) else new_rate
     swept: dict[str, float] = defaultdict(float)
-    for drop in (drop for sweep in turn.new_sweeps for drop in sweep.drops):
-        swept[drop.component] += max(1, drop.freed)
+    for sweep in turn.new_sweeps:
+        for drop in sweep.drops:
+            swept[drop.component] += max(1, drop.freed)
     out: dict[str, float] = defaultdict(float)
     for component, (_, chars) in turn.tally.items():
         old = chars if component in swept else before.get(component, (0, 0))[1]

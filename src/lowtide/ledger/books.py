@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import astuple, replace
 
 from lowtide.core import expand
 from lowtide.core.ports import Line
@@ -20,6 +20,7 @@ HIT = 0.9
 """A request that reads less than this share of what the one before cached has missed."""
 STRIKES = 2
 """Misses in a row that are put down to the provider's clearing. One may be a plain eviction."""
+_TOKENS = [f"tokens/{name}" for name in Usage.__struct_fields__]
 
 
 class Round(Struct, frozen=True):
@@ -54,12 +55,6 @@ def standing_after(turn: Turn, first: Reply, calls: Sequence[str]) -> Standing:
     before = before or Standing(turn.at, turn.request.head, 0, 0, 0, 0)
     grew = turn.before is not None and before.head == turn.request.head and not turn.new_sweeps
     strikes = before.strikes + 1 if turn.dressing.clearing and miss_cause(turn, usage) == "unexplained" else 0
-    faults = {
-        "applied_edits": first.cleared != turn.should_clear and not turn.request.self_clearing,
-        "reasoning_lost": first.reasoning_lost > 0 and bool(turn.new_sweeps),
-        "cache_reads": strikes >= STRIKES,
-    }
-    fault = next((name for name, found in faults.items() if found), "") if turn.dressing.clearing else ""
     rates = turn.model.rates(usage.input)
     surcharge = usage.written_long * (rates.written_long - rates.written) if rates and plan.long else 0.0
     late = turn.at - before.at > turn.model.rules.cache_seconds and not baseline.outlived(turn)
@@ -77,7 +72,7 @@ def standing_after(turn: Turn, first: Reply, calls: Sequence[str]) -> Standing:
         measured=forecast.calibrated(before, turn.chars, usage.input) if grew else before.measured,
         bound=before.bound or turn.model.rules.bound,
         strikes=strikes,
-        steering_fault=fault,
+        steering_fault=_steering_fault(turn, first, strikes) if turn.dressing.clearing else "",
         wait=wait if not turn.aside and turn.request.held is None else "",
         late=(before.late + 1) * late,
         pauses=turn.outlook.pauses,
@@ -90,6 +85,14 @@ def standing_after(turn: Turn, first: Reply, calls: Sequence[str]) -> Standing:
     )
 
 
+def _steering_fault(turn: Turn, first: Reply, strikes: int) -> str:
+    if first.cleared != turn.should_clear and not turn.request.self_clearing:
+        return "applied_edits"
+    if first.reasoning_lost and turn.new_sweeps:
+        return "reasoning_lost"
+    return "cache_reads" if strikes >= STRIKES else ""
+
+
 def with_line(standing: Standing, line: Line) -> Standing:
     direct = line.baseline_usd or 0.0
     saved = line.counts.get("observed/would_save_usd", direct - (line.actual_usd or 0.0))
@@ -99,12 +102,14 @@ def with_line(standing: Standing, line: Line) -> Standing:
 def turn_line(turn: Turn, thread: str, rounds: Sequence[Round], after: Standing | None, head_is_warm: bool) -> Line:
     """`after` is None if the reply did not reach its end."""
     meter, model, first = turn.meter, turn.model, rounds[0].reply
-    usage, billed = first.usage, sum((round.reply.billed for round in rounds), Usage())
+    usage, billed = first.usage, sum([round.reply.billed for round in rounds[1:]], first.billed)
     if turn.terms.observe:
         usage, direct = observed.shadow(turn, first).usage, replace(usage, output=0)
     else:
         direct = baseline.direct_usage(turn, usage, head_is_warm)
-    _count_acts(turn)
+    meter.counts["sweeps"] += len([sweep for sweep in turn.new_sweeps if sweep.drops])
+    if meter.itemised:
+        _count_acts(turn)
     _count_lessons(turn, usage, after)
     if not turn.terms.observe and (cause := miss_cause(turn, usage)):
         meter.counts[f"cache_misses/{cause}"] = 1
@@ -135,7 +140,7 @@ def line(
 ) -> Line:
     counts = turn.meter.settled()
     counts["requests"], counts["pings"] = kind == "turn", kind == "ping"
-    counts |= {f"tokens/{name}": count for name, count in asdict(usage).items()}
+    counts.update(zip(_TOKENS, astuple(usage), strict=True))
     if baseline_usd is None or actual_usd is None:
         counts["unpriced_requests"] = 1
     else:
@@ -174,7 +179,6 @@ def _count_acts(turn: Turn) -> None:
     before, plan = turn.before, turn.breakpoints
     meter.add("cacheinject", "acts/replayed" if before and before.cached else "acts/fresh", plan.injected)
     meter.add("cachettl", "acts/replayed" if before and before.long else "acts/fresh", plan.long)
-    meter.counts["sweeps"] += sum(bool(sweep.drops) for sweep in turn.new_sweeps)
 
 
 def _count_lessons(turn: Turn, usage: Usage, after: Standing | None) -> None:
@@ -185,13 +189,14 @@ def _count_lessons(turn: Turn, usage: Usage, after: Standing | None) -> None:
     turn.meter.add("cachettl", "spent_usd", surcharge)
     if not after.wait:
         return
-    counts |= dict.fromkeys(lessons.waited(after.wait), 1)
+    for path in lessons.waited(after.wait):
+        counts[path] = 1
     if after.steering_fault:
         counts[lessons.refused(turn.route, "clearing")] = counts[f"clearing_stopped/{after.steering_fault}"] = 1
     if before is None or not turn.follows_on:
         return
-    if before.wait:
-        counts |= dict.fromkeys(lessons.returned(before.wait, turn.at - before.at), 1)
+    for path in lessons.returned(before.wait, turn.at - before.at) if before.wait else ():
+        counts[path] = 1
     if _testable(turn, before, turn.model):
         warm = turn.forecast.cached > turn.forecast.tokens_to(before.position) / 2
         counts[lessons.predicted(turn.route, warm, warm == _hit(turn, before, usage))] = 1
@@ -199,6 +204,6 @@ def _count_lessons(turn: Turn, usage: Usage, after: Standing | None) -> None:
 
 def _testable(turn: Turn, before: Standing, model: Model) -> bool:
     """Only the provider's cache decides whether this request hits."""
-    marked = any(entry.position == before.position for entry in before.entries)
+    marked = bool(before.entries) and before.entries[-1].position == before.position
     large = before.cached >= 2 * model.rules.min_cached_tokens
     return marked and large and before.head == turn.request.head and not (turn.new_sweeps or turn.lengthened)

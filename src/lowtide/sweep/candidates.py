@@ -65,13 +65,14 @@ def gather(
         if item.needed_at > horizon or pinned(item, settings) or instructs(item.call):
             found.append(Candidate(item, "", protected=True))
             continue
-        record = index.record(item.key) if item.output else None
+        key = item.key
+        record = index.record(key) if item.output else None
         if record and record.spent == "failed_run" and "failed_run" in active:
             component = "failed_run"
         elif (not record or record.kind in kinds or record.spent or record.familiar) and "coref" in active:
             component = "coref"
         else:
             component = "mask" if thread.turn - item.turn >= by_age.after_turns and "mask" in active else last_resort
-        estimate = index.estimate(item.key) if item.chars > TINY else NOTHING_AT_STAKE
+        estimate = index.estimate(key) if item.chars > TINY else NOTHING_AT_STAKE
         found.append(Candidate(item, component, estimate.residue_chars, estimate.chance))
     return found

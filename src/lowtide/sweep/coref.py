@@ -184,7 +184,8 @@ class Index:
     def _choose(self, item: Item) -> _Choice:
         """Keeps each part of an item that prevents enough misses for its length."""
         settings = self._settings
-        quotes, per_name = rates(self.features(item))
+        owes = item.owed_line_chars or any(item.owed_names)
+        quotes, per_name = rates(self.features(item)) if owes else (0.0, 0.0)
         # A miss also brings the whole item back, so no item is missed twice.
         worth = settings.miss_chars + min(len(item.text), settings.miss_chars)
         choice = _Choice(gist=item.failed and not item.spent)

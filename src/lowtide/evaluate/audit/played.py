@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from lowtide.core.conversation import Message
 from lowtide.core.pure import pure
 from lowtide.dialects.anthropic import Anthropic, messages, request
 from lowtide.dialects.anthropic.reply import WholeSplicer
@@ -38,8 +39,11 @@ class Played(Anthropic):
         """The one that is read next."""
         self._rendered: tuple[Dressing, Wire] | None = None
 
-    read = staticmethod(lambda entry: _read(bytes(entry)))
-    mark = staticmethod(lambda entry, seconds: _mark(bytes(entry), seconds))
+    def read(self, entry: Entry) -> Message:
+        return _read(bytes(entry))
+
+    def mark(self, entry: Entry, seconds: int) -> bytes | None:
+        return _mark(bytes(entry), seconds)
 
     def render(self, request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
         """Without the history."""

@@ -4,7 +4,7 @@ It keeps its place in the last prompt, so a request costs what has changed since
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress, count
 from operator import attrgetter, ne
 from typing import Any
@@ -48,6 +48,7 @@ class Billed(Struct, frozen=True):
     cleared: int
 
 
+_calls, _positions = attrgetter("calls"), attrgetter("positions")
 _head = msgspec.json.Decoder(_Head).decode
 
 
@@ -62,6 +63,8 @@ class Provider:
     def __init__(self, script: Script) -> None:
         self._script, self._rules = script, script.model.rules
         self._head, self._fields = b"", _Head(Raw(), Raw())
+        self._automatic = 0
+        """The lifetime of the breakpoint that the request asks for at its end."""
         self._clearing: tuple[int, Json] = 0, {}
         """How many of the oldest calls are cleared, and the edit that says how."""
         self._entries: Sequence[Entry] = ()
@@ -80,6 +83,7 @@ class Provider:
         same, self._entries = _agreeing(self._entries, entries), entries
         if head != self._head:
             self._head, before, self._fields = head, self._fields, _head(head)
+            self._automatic = lifetime({"cache_control": self._fields.cache_control})
             if (before.tools, before.system) != (self._fields.tools, self._fields.system):
                 self._begin([*msgspec.json.decode(self._fields.tools), *msgspec.json.decode(self._fields.system)])
                 same = 0
@@ -89,7 +93,7 @@ class Provider:
         if clearing != self._clearing:
             untouched = min(clearing[0], self._clearing[0]) if edit == self._clearing[1] else 0
             self._clearing = clearing
-            self._read_from(bisect_right(self._prefixes, untouched, key=attrgetter("calls")) - 1)
+            self._read_from(bisect_right(self._prefixes, untouched, key=_calls) - 1)
         return self._use(now, cached_at)
 
     def shows(self, text: bytes, likely: int) -> bool:
@@ -128,33 +132,31 @@ class Provider:
             return False
         return item[1] == "output" or tool in edit.get("clear_tool_inputs", ())
 
-    def _reach(self, mark: int) -> Iterator[_Prefix]:
-        """The prefixes that a breakpoint can read, longest first."""
-        rules, prefixes = self._rules, self._prefixes
-        for at in range(mark, -1, -1):
-            if not rules.any_prefix and prefixes[mark].positions - prefixes[at].positions >= rules.lookback:
-                return
-            yield prefixes[at]
+    def _reach(self, mark: int) -> int:
+        """The shortest prefix that a breakpoint can read."""
+        if self._rules.any_prefix:
+            return 0
+        nearest = self._prefixes[mark].positions - self._rules.lookback
+        return bisect_right(self._prefixes, nearest, hi=mark, key=_positions)
 
     def _use(self, now: float, cached_at: float) -> Billed:
         """Where the providers leave a rule open, this takes the reading that is dearer for lowtide."""
         rules, prefixes, cache = self._rules, self._prefixes, self._cache
-        automatic = lifetime({"cache_control": self._fields.cache_control})
-        marks = self._marks | {len(prefixes) - 1: automatic} if automatic or rules.implicit else self._marks
+        marks = self._marks | {len(prefixes) - 1: self._automatic} if self._automatic or rules.implicit else self._marks
         marks = dict.fromkeys((0, *marks), rules.cache_seconds) if rules.implicit else marks
         marks = {at: life for at, life in marks.items() if life and prefixes[at].tokens >= rules.min_cached_tokens}
-        long_end = max((prefixes[at].tokens for at, life in marks.items() if life > rules.cache_seconds), default=0)
-        end = prefixes[max(marks)].tokens if marks else 0
-        read = known = 0
+        read = known = end = long_end = 0
         for at, life in marks.items():  # an entry is of use only under the lifetime that it was bought for
-            for prefix in self._reach(at):
+            end = max(end, prefixes[at].tokens)
+            long_end = max(long_end, prefixes[at].tokens) if life > rules.cache_seconds else long_end
+            for prefix in map(prefixes.__getitem__, range(at, self._reach(at) - 1, -1)):
                 if (expiry := cache.get((prefix.key, life))) is not None:
                     known = max(known, prefix.tokens)
                     if expiry >= cached_at:
                         cache[prefix.key, life], read = now + life, max(read, prefix.tokens)
                         break
         for at, life in marks.items():
-            for prefix in self._reach(at) if rules.any_prefix else [prefixes[at]]:
+            for prefix in prefixes[0 if rules.any_prefix else at : at + 1]:
                 if prefix.tokens >= rules.min_cached_tokens:
                     cache[prefix.key, life] = now + life
         long = max(0, long_end - read)

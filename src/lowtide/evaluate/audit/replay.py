@@ -78,20 +78,6 @@ def direct(script: Script) -> Bill:
     return bill
 
 
-class _NetMeter(Meter):
-    """A replay reports dollars alone."""
-
-    def add(self, component: str, figure: str, amount: float = 1) -> None:
-        if figure == "net_usd":
-            super().add(component, figure, amount)
-
-    def decline(self, component: str, reason: str) -> None:
-        pass
-
-    def reduced(self, declined: Mapping[str, str], seconds: Mapping[str, float]) -> None:
-        pass
-
-
 class Replay:
     """A host of the core. A recorded model never calls the expand tool, so the calls that it would need are priced."""
 
@@ -99,7 +85,7 @@ class Replay:
         self._script, self._provider, self._dialect = script, Provider(script), Played(script)
         self._inbound = Inbound(dialect=self._dialect, body=script.head, headers={}, tenant=LOCAL, upstream="replay")
         self.engine = Engine(config, Scratch(lessons), float)  # its timer stands still
-        self.engine.meter = partial(_NetMeter, float)
+        self.engine.meter = partial(Meter, float, itemised=False)
         self.engine.arrivals.reducers = [
             Shared(reducer, script.reduced.setdefault(getattr(config.components, reducer.name), {}))
             for reducer in self.engine.arrivals.reducers

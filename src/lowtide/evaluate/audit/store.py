@@ -22,12 +22,13 @@ class Scratch:
             self._write(batch)
 
     def _write(self, batch: Batch) -> None:
-        if any(row.on_conflict == "fail" and row.slot in self._nodes.get(row.key, ()) for row in batch.rows):
-            raise Conflict
+        """A replay is its journal's only writer, so a conflict is a fault, and nothing is undone."""
         for row in batch.rows:
             node = self._nodes.setdefault(row.key, {})
-            if row.on_conflict == "replace" or row.slot not in node:
+            if row.slot not in node or row.on_conflict == "replace":
                 node[row.slot] = row.value
+            elif row.on_conflict == "fail":
+                raise Conflict
         if batch.tip:
             self._tips[batch.thread] = batch.tip
         for original in batch.originals:
