@@ -50,7 +50,7 @@ def facts(history, changed=()):
     return (
         (history.hashes, history.keys, history.stamps, history.reasonings, history.marks),
         (request.body, request.head, request.may_call, request.held, request.preamble),
-        [bytes(history.entry(at)) for at in positions],
+        [json.loads(b"[%b]" % history.entry(at)) for at in positions],
         json.loads(history.dialect.render(request, entries, Dressing()).body),
         bytes(entries[-1]),
     )
@@ -87,6 +87,13 @@ def test_only_new_messages_are_split_and_read_though_the_breakpoint_moves_and_th
     read(seasoned, body([*talk(47), said("message 47", **MARK)], max_tokens=9))
     history = read(seasoned, body([*talk(49), said("message 49", **MARK)], max_tokens=1000))
     assert list(history.parsed) == [47, 48, 49] and len(history.request.entries) < 10
+
+
+@pytest.mark.parametrize("layout", [COMPACT, SPACED, INDENTED])
+def test_a_reply_of_several_items_is_elided_too(layout):
+    seasoned, turn = Reader(), [said("Go on."), {"type": "reasoning", "id": "r"}, said("Yes.", "assistant")]
+    read(seasoned, body(turn * 20, RESPONSES, layout), RESPONSES)
+    assert len(read(seasoned, body(turn * 21, RESPONSES, layout), RESPONSES).request.entries) < 10
 
 
 def test_an_edit_that_keeps_the_length_is_seen():

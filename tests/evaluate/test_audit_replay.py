@@ -5,12 +5,16 @@ from collections import Counter
 import pytest
 
 from lowtide.config import Config
+from lowtide.config.files import validate
+from lowtide.core.pure import reusing
+from lowtide.core.thread import Thread
 from lowtide.dialects.wire import dumps
 from lowtide.economics import lessons
 from lowtide.evaluate.audit import script, survey
 from lowtide.evaluate.audit.provider import Provider
 from lowtide.evaluate.audit.replay import Replay
 from lowtide.evaluate.logs import Recording, Turn
+from lowtide.sweep import sweeper
 
 
 def recording(seed, turns=60):
@@ -68,6 +72,35 @@ def test_keeping_its_place_changes_nothing_that_the_provider_reads(monkeypatch, 
     replay = Replay(played, Config(), {})
     assert replay.run().sweeps > 1
     assert not [name for name, n in replay.engine.totals.items() if n and name.startswith("clearing_stopped")]
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5", "claude-opus-5-6"])
+def test_sharing_work_between_presets_changes_no_bill(model):
+    played, rng = recording(3, 120), random.Random(0)
+    results = [message["content"][0] for message in played.messages if "tool_use_id" in message["content"][0]]
+    for at, result in enumerate(results[20:], 20):  # repeats, of outputs that one preset has swept and another has not
+        result["content"] = results[at - rng.randrange(5, 20)]["content"] if at % 3 else result["content"]
+    configs, shared = (
+        [validate({"preset": name}) for name in ("codesafe", "safe", "aggressive")],
+        prepared(played, model),
+    )
+    with reusing():
+        together = [Replay(shared, config, {}).run() for config in configs]
+    assert together == [Replay(prepared(played, model), config, {}).run() for config in configs]
+    assert together[0].components["dedup"] > 0
+
+
+def test_the_running_count_of_what_is_sweepable_is_that_of_a_fresh_one(monkeypatch):
+    sweepable, counts = sweeper.sweepable, []
+
+    def checked(thread, config):
+        fresh = Thread(thread.dialect, config.components.coref, thread.steps)
+        counts.append((sweepable(thread, config), sweepable(fresh, config)))
+        return counts[-1][0]
+
+    monkeypatch.setattr(sweeper, "sweepable", checked)
+    assert Replay(prepared(recording(2)), Config(), {}).run().sweeps > 1
+    assert all(running == fresh for running, fresh in counts) and max(counts)[0] > 0
 
 
 def message(text, ttl=None):

@@ -54,3 +54,11 @@ async def test_replies_that_end_together_are_booked_in_one_transaction(proxy, pr
     stats = await proxy.stats()
     assert sizes == [5]
     assert (stats["requests"], stats["actual_usd"]) == (15, pytest.approx(provider.dollars))
+
+
+async def test_a_booking_that_lingers_is_made_as_soon_as_someone_waits(agent, proxy):
+    proxy.gateway.bookings._linger = 3600
+    for _ in range(3):
+        await agent.run()
+    async with proxy.http.get("/stats") as response:
+        assert (await response.json())["requests"] == 3

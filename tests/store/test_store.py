@@ -50,6 +50,16 @@ def test_batches_written_together_stay_each_tenants_own_and_the_later_row_stands
     assert (store.tip("ada", "t"), store.sums("ada")["requests"], store.sums("bob")["requests"]) == (b"2", 2, 1)
 
 
+def test_disposing_closes_the_connections_kept_at_hand(home):
+    store = open_store(home)
+    store.write(batch(Row(b"k", "s", b"v")))
+    assert list(home.glob("*-wal"))
+    store.engine.dispose()
+    assert not list(home.glob("*-wal"))  # SQLite's last connection removes it
+    assert store.read("ada", [b"k"]) == {b"k": {"s": b"v"}}
+    store.engine.dispose()
+
+
 def test_the_migrations_make_the_schema(store):
     with store.reading() as connection:
         context = MigrationContext.configure(connection, opts={"compare_type": True})

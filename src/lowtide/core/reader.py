@@ -56,7 +56,8 @@ class Reader:
         if history is None:
             history, known, hasher = self.follow(tenant, *parse(body)), None, xxh3_128()
         if history.request.may_call:  # if not, the cause may lie in what would be elided
-            self._remember(history, origin, known, hasher)
+            with suppress(Unreadable):  # nested to the very limit
+                self._remember(history, origin, known, hasher)
         return history
 
     def follow(
@@ -76,11 +77,11 @@ class Reader:
         return history
 
     def _recognise(self, tenant: str, text: memoryview) -> tuple[_Known | None, xxh3_128]:
-        """The known history that begins `text`, and a hasher that has read so far."""
+        """The known history that begins `text`, and a hasher that has read so far. Only the longest is tried."""
         for end in range(len(text) // STRIDE * STRIDE, 0, -STRIDE):
-            known = self._known.get(_place(tenant, text, end))
-            if known and (hasher := xxh3_128(text[: known.spans.ends[-1]])).digest() == known.digest:
-                return known, hasher
+            if known := self._known.get(_place(tenant, text, end)):
+                hasher = xxh3_128(text[: known.spans.ends[-1]])
+                return known if hasher.digest() == known.digest else None, hasher
         return None, xxh3_128()
 
     def _abridged(self, tenant: str, elided: Elided, known: _Known, parse: Parse) -> History | None:

@@ -6,19 +6,22 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Raw, Struct
 
+from lowtide.dialects import wire
 from lowtide.dialects.base import Entry
-from lowtide.dialects.wire import HISTORIES
+from lowtide.dialects.wire import HISTORIES, loads
 
 STAND_IN = b'{"role":"user","content":"[lowtide: old messages]"}'
 """Takes the place of the elided entries while a body is parsed. It is never sent."""
+MAX_HEAD = 1_000_000
+"""No tools and instructions are longer."""
 
 _OPENING = re.compile(rb'"(?:%b)"\s*:\s*\[' % "|".join(HISTORIES).encode())
-_BETWEEN = re.compile(rb"[\s,]*")
+_BETWEEN = re.compile(rb"[\s,]+")
 
 
 def from_history(body: bytes) -> int | None:
     """Where the history seems to begin. A nested field of that name misleads it, which only costs a whole parse."""
-    return found.end() if (found := _OPENING.search(body)) else None
+    return found.end() if (found := _OPENING.search(body, 0, MAX_HEAD)) else None
 
 
 class Spans(Struct, frozen=True):
@@ -34,17 +37,29 @@ class Spans(Struct, frozen=True):
     def extended(self, body: bytes, origin: int, preamble: Sequence[Entry], entries: Sequence[Entry]) -> "Spans":
         """With the `entries` that come next, for as long as they stand in `body` byte for byte."""
         starts, ends = self.starts[:], self.ends[:]
-        ahead = () if ends else preamble
-        at = origin + (ends[-1] if ends else 0)
-        for number, entry in enumerate((*ahead, *entries), -len(ahead)):
-            at = _BETWEEN.match(body, at).end()  # type: ignore[union-attr]
-            if not body.startswith(entry, at):
+        end = origin + ends[-1] if ends else _past(body, origin, preamble)
+        for entry in entries if end else ():
+            start = _next_element(body, end)
+            # A dialect joins the elements of one reply with bare commas, whatever the client had between them.
+            if not (end := _past(body, start, [entry]) or _past(body, start, loads(wire.array([entry]), list[Raw]))):
                 break
-            if number >= 0:
-                starts.append(at - origin)
-                ends.append(at - origin + len(entry))
-            at += len(entry)
+            starts.append(start - origin)
+            ends.append(end - origin)
         return Spans(starts, ends)
+
+
+def _next_element(body: bytes, at: int) -> int:
+    between = _BETWEEN.match(body, at)
+    return between.end() if between else at
+
+
+def _past(body: bytes, at: int, elements: Sequence[Entry]) -> int:
+    """Where `elements` end if they come next, or else 0."""
+    for element in elements:
+        if not body.startswith(element, at := _next_element(body, at)):
+            return 0
+        at += len(element)
+    return at
 
 
 class Elided(Struct, frozen=True):
