@@ -84,9 +84,15 @@ def test_what_is_remembered_changes_nothing(dialect, layout, monkeypatch):
 
 def test_only_new_messages_are_split_and_read_though_the_breakpoint_moves_and_the_head_changes():
     seasoned = Reader()
-    read(seasoned, body([*talk(47), said("message 47", **MARK)], max_tokens=9))
-    history = read(seasoned, body([*talk(49), said("message 49", **MARK)], max_tokens=1000))
-    assert list(history.parsed) == [47, 48, 49] and len(history.request.entries) < 10
+    for count in range(44, 52, 2):
+        messages = [said(f"message {at}", **(MARK if at in (count - 3, count - 1) else {})) for at in range(count)]
+        history = read(seasoned, body(messages, max_tokens=3**count))
+        assert count == 44 or (min(history.parsed) == count - 5 and len(history.request.entries) < 10)
+
+
+def test_less_is_split_again_for_a_client_that_only_appends():
+    seasoned = Reader()
+    assert [len(read(seasoned, body(talk(count))).request.entries) for count in (50, 52, 54)] == [50, 8, 6]
 
 
 @pytest.mark.parametrize("layout", [COMPACT, SPACED, INDENTED])

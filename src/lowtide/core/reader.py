@@ -20,7 +20,7 @@ Parse = Callable[[bytes], tuple[Dialect, Request]]
 REMEMBERED = 50_000
 """Messages: in the known histories together, and in each of two generations of stamps."""
 UNSETTLED = 3
-"""The newest entries come back changed, as their cache breakpoints move on."""
+"""Some clients' newest entries come back changed, as their cache breakpoints move on."""
 STRIDE, SAMPLE = 8192, 256
 """A known history is found by the `SAMPLE` bytes before its last multiple of `STRIDE`."""
 
@@ -94,7 +94,8 @@ class Reader:
 
     def _remember(self, history: History, origin: int, before: _Known | None, hasher: xxh3_128) -> None:
         request, spans = history.request, before.spans if before else Spans.none()
-        settled = [history.entry(at) for at in range(len(spans.ends), len(history.keys) - UNSETTLED)]
+        stop = len(history.keys) - (1 if before and _only_grew(before.chain, history) else UNSETTLED)
+        settled = [history.entry(at) for at in range(len(spans.ends), stop)]
         spans = spans.extended(request.body, origin, request.preamble, settled)
         if len(spans.ends) < 3 or spans.ends[-1] < STRIDE:
             return
@@ -113,6 +114,10 @@ class Reader:
     def _forget(self, place: _Place) -> None:
         if known := self._known.pop(place, None):
             self._known_messages -= len(known.chain.keys)
+
+
+def _only_grew(before: Chain, now: Chain) -> bool:
+    return before.hashes[-UNSETTLED:] == now.hashes[len(before.hashes) - UNSETTLED : len(before.hashes)]
 
 
 def _root(tenant: str, dialect: Dialect, request: Request) -> bytes:
