@@ -78,6 +78,8 @@ def test_what_is_remembered_changes_nothing(dialect, layout, monkeypatch):
         known, fresh, changed = read(seasoned, *request), read(Reader(), *request), rng.sample(range(30), 8)
         assert facts(known, changed) == facts(fresh, changed)
         assert known.keys[1:] == [extend(key, s.digest) for key, s in zip(known.keys, known.stamps[1:], strict=False)]
+        if dialect is ANTHROPIC:
+            assert list(known.marks) == [at for at, message in enumerate(messages) if message == said("marked", **MARK)]
         elided += bool(known.elided)
     assert elided > 10
 
