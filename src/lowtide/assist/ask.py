@@ -21,7 +21,7 @@ from lowtide.core.situation import Situation
 from lowtide.core.thread import Item, Step, Thread
 from lowtide.dialects.base import Usage
 from lowtide.sweep import rewrite, steer, sweeper
-from lowtide.sweep.candidates import Candidate, gather
+from lowtide.sweep.candidates import Candidate, gather, old
 from lowtide.sweep.planner import Decision, Planner
 
 PRE_EXPIRY, ECONOMIC = "pre_expiry", "economic"
@@ -66,7 +66,7 @@ class Ask(Struct, frozen=True):
         planner = sweeper.planner_for(situation, config, forecast, self.idle.offer.standing.cached > 0, False)
         if planner is None or not situation.model.tiers:
             raise Rejected("no_prices")
-        found = gather(thread, situation.active, config.sweep, config.components.coref, config.components.mask, False)
+        found = gather(thread, old(thread, config.sweep), situation.active, config, False)
         known = {id: v.needed_by for id, v in verdicts.standing(self.books, owner, thread, found, settings).items()}
         # Size alone chooses: the evidence is for the model to weigh.
         unjudged = [c for c in found if verdicts.judgeable(c) and c.item.call.id not in known]
@@ -108,6 +108,7 @@ class Ask(Struct, frozen=True):
         thread.terms, thread.standing = self.idle.offer.terms, self.idle.offer.standing
         return Situation(
             history=History(tenant, turn.inbound.dialect, turn.request),
+            request=turn.request,
             thread=thread,
             model=turn.model,
             route=turn.route,

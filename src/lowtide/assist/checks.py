@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from lowtide.core.conversation import strings
 from lowtide.core.markers import ELLIPSIS, MARKER
 from lowtide.core.thread import Thread
 from lowtide.sweep.identifiers import identifiers
@@ -24,7 +23,7 @@ def mentioned(thread: Thread, text: str) -> list[str]:
     """The identifiers in `text` that the agent or its user has written."""
     messages = [step.message for step in thread.steps if step.message.role != "system"]
     said = [part for message in messages for part in message.texts]
-    known = set(identifiers("\n".join([*said, *(strings(call.input) for call in thread.calls)])))
+    known = set(identifiers("\n".join([*said, *(call.text for call in thread.calls)])))
     return [name for name in identifiers(text) if name in known]
 
 

@@ -1,6 +1,6 @@
 """What a model is shown of a text that may be too long for it."""
 
-from lowtide.core.conversation import Call, strings
+from lowtide.core.conversation import Call
 from lowtide.core.thread import Thread
 from lowtide.reducers.base import Draft
 from lowtide.reducers.calls import kind_of
@@ -37,7 +37,7 @@ def goal(thread: Thread) -> str:
 
 
 def called(call: Call, chars: int) -> str:
-    return f"{call.name} {clip(strings(call.input), chars)}"
+    return f"{call.name} {clip(call.text, chars)}"
 
 
 def printed(output: str) -> Payload | None:

@@ -1,5 +1,6 @@
 """`lowtide audit`: what lowtide would have done to the bill for conversations already had."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,9 @@ from lowtide.errors import UserError
 if TYPE_CHECKING:
     from lowtide.config import Config
     from lowtide.evaluate.audit.runner import Findings, Options
+
+REDRAW_SECONDS = 0.1
+"""The bar has no thread of its own, so that workers can be forked."""
 
 
 def audit(
@@ -81,12 +85,16 @@ def _run(files: list[Path], options: "Options", workers: int) -> "Findings":
 
     from lowtide.evaluate.audit import runner
 
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Reading files", total=len(files))
+    console, columns = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
+    hidden = not console.is_terminal
+    with Progress(*columns, console=console, transient=True, auto_refresh=False, disable=hidden) as bar:
+        task, drawn = bar.add_task("Reading files", total=len(files)), 0.0
 
         def advance(stage: str, done: int, total: int) -> None:
+            nonlocal drawn
             bar.update(task, description=stage, completed=done, total=total)
+            if time.monotonic() - drawn > REDRAW_SECONDS:
+                bar.refresh()
+                drawn = time.monotonic()
 
         return runner.run(files, options, workers, advance)

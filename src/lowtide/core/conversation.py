@@ -1,7 +1,7 @@
 """A conversation as the core sees it, whatever the provider's wire format."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
@@ -17,6 +17,11 @@ class Call(Struct, frozen=True, dict=True):
     id: str
     name: str
     input: dict[str, Any]
+
+    @cached_property
+    def text(self) -> str:
+        """Its input as a model reads it."""
+        return strings(self.input)
 
 
 def once_a_call(work: Callable[[C], T]) -> Callable[[C], T]:

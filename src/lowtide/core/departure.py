@@ -9,7 +9,6 @@ from lowtide.core.situation import Situation
 from lowtide.core.thread import Thread
 from lowtide.core.turn import Inbound, Turn
 from lowtide.dialects.base import Dressing, Entry, Wire
-from lowtide.economics import forecast
 from lowtide.economics.forecast import HEAD
 from lowtide.sweep import steer, sweeper
 
@@ -55,7 +54,6 @@ def build(inbound: Inbound, situation: Situation, plan: breakpoints.Breakpoints,
         before=standing,
         follows_on=standing is not None and standing.position + 1 == thread.last_reply,
         forecast=situation.forecast(trusting=True),
-        cache=forecast.alive(standing, request.head, since, situation.now) if standing else [],
         tally=thread.tally | ({expand.NAME: _with_tool(thread)} if dressing.expand else {}),
         sweeps=list(thread.sweeps),
         new_sweeps=since,
@@ -72,7 +70,7 @@ def _entries(situation: Situation, plan: breakpoints.Breakpoints) -> Sequence[En
     changes = outgoing.changes(thread, history)
     for at in history.marks.keys() - thread.folded if plan.long else ():
         changes[at] = history.dialect.retime(changes.get(at) or history.entry(at), plan.all[at])
-    for at in (at for at in plan.added if at > HEAD):
+    for at in filter(HEAD.__lt__, plan.added):
         entry = changes[at] if at in changes else history.entry(at)
         if entry and (marked := history.dialect.mark(entry, plan.all[at])):
             changes[at] = marked

@@ -4,7 +4,6 @@ parse → resume the journal → shape new outputs → plan a sweep → plan the
 """
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -34,7 +33,6 @@ from lowtide.sweep import steer, sweeper
 ATTEMPTS = 4
 DAY = 86400
 HEADS_SEEN = 10_000
-_NOT_IN_A_PATH = re.compile(r"[^ -.0-~]")
 
 log = logging.getLogger(__name__)
 
@@ -49,11 +47,11 @@ class Refused(Exception):
 class Engine:
     """Safe to call from several threads. It blocks only on the store that it is handed."""
 
-    def __init__(self, config: Config, store: Store, timer: Callable[[], float]) -> None:
+    def __init__(self, config: Config, store: Store, timer: Callable[[], float], itemised: bool = True) -> None:
         self.config, self.store, self.timer = config, store, timer
         self.journal = Journal(store, config.components.coref, config.held_mb * 1_000_000)
         self.read = Reader()
-        self.meter: Callable[[], Meter] = partial(Meter, timer)
+        self.meter: Callable[[], Meter] = partial(Meter, timer, itemised)
         self._active = frozenset(config.active)
         self.advisor: Callable[[Inbound, Batch], Advice] | None = None
         """Set by a host that can make the calls of `Consult`."""
@@ -146,9 +144,10 @@ class Engine:
         thread, model = resumed.thread, history.request.head.model
         situation = Situation(
             history=history,
+            request=history.request,
             thread=thread,
             model=models.resolve(model, inbound.dialect.provider, self.config.models.get(model)),
-            route=_NOT_IN_A_PATH.sub("|", f"{inbound.upstream} {model}"[:200]),
+            route=lessons.route(inbound.upstream, model[:200]),
             lessons=self.lessons(inbound.tenant, now),
             now=now,
             active=frozenset() if passive else self._active,
@@ -157,7 +156,7 @@ class Engine:
             compacting=inbound.compacting,
             refused=refused,
         )
-        for name in self._active - situation.active:
+        for name in self._active if passive else ():
             situation.meter.decline(name, passive)
         batch = Batch(tenant=inbound.tenant, now=now, thread="", conversation="")
         situation.advice = self.advisor(inbound, batch) if self.advisor and not (passive or refused) else None
@@ -181,7 +180,7 @@ class Engine:
         breakpoints.lengthen(situation, self.config, plan, expected)
         turn = departure.build(inbound, situation, plan, replaces, self.config)
 
-        if batch.originals:
+        if batch.originals and situation.meter.itemised:
             situation.meter.detail["edits"] = [
                 {"component": o.component, "id": o.id, "before_chars": len(o.text), "after_chars": len(o.shown)}
                 for o in batch.originals

@@ -9,7 +9,7 @@ Args = TypeVarTuple("Args")
 
 
 class Meter:
-    """Unless `itemised`, the caller wants no more than dollars and lessons, and the rest may be left out."""
+    """Unless `itemised`, the caller wants only the components' dollars, the sweeps and the lessons."""
 
     def __init__(self, timer: Callable[[], float], itemised: bool = True) -> None:
         self.timer, self.itemised = timer, itemised

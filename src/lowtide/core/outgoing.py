@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
 
 from lowtide.core.conversation import Message
 from lowtide.core.history import History
@@ -15,15 +14,14 @@ class BadShape(Exception):
 
 def changes(thread: Thread, history: History) -> dict[int, bytes]:
     """By position, what goes out in place of the client's entry. It is empty where nothing does."""
-    out = {}
-    owed = {position + 1 for position, rounds in thread.rounds.items() if rounds.pending}
-    owed |= {0} if thread.steps[0].arrival.owed else set()
-    for position in chain(thread.edits, thread.rounds, owed - {len(history.keys)}):
-        hash, out[position] = thread.rendered.get(position, (None, b""))
-        if hash != history.hashes[position]:
-            out[position] = _render(thread, history, position)
-            thread.rendered[position] = history.hashes[position], out[position]
-    return out | dict.fromkeys(thread.folded, b"") if thread.folded else out
+    hashes, sources = history.hashes, thread.rendered_from
+    owed = [0] if thread.steps[0].arrival.owed else []
+    for position, rounds in thread.rounds.items():
+        owed += [position + 1] if rounds.pending and position + 1 < len(hashes) else ()
+    for position in (*thread.edits, *thread.rounds, *owed):
+        if position not in sources or sources[position] != hashes[position]:
+            thread.rendered[position], sources[position] = _render(thread, history, position), hashes[position]
+    return thread.rendered | dict.fromkeys(thread.folded, b"")
 
 
 def _render(thread: Thread, history: History, position: int) -> bytes:

@@ -19,10 +19,10 @@ from lowtide.economics.models import Model
 
 class Situation(Struct, kw_only=True):
     history: History
+    request: Request
     thread: Thread
     model: Model
     route: str
-    """The upstream and the model: what lessons about a cache or a refusal apply to."""
     lessons: Lessons
     now: float
     active: frozenset[str]
@@ -39,10 +39,6 @@ class Situation(Struct, kw_only=True):
 
     def refuses(self, what: Refusal) -> bool:
         return what == self.refused or self.lessons.refuses(self.route, what)
-
-    @property
-    def request(self) -> Request:
-        return self.history.request
 
     @property
     def bound(self) -> bool:
@@ -76,6 +72,7 @@ class Situation(Struct, kw_only=True):
         thread, request, standing = self.thread, self.request, self.thread.standing
         ratio, ends = self.ratio, thread.ends()
         live: Sequence[int]
+        entries = []
         if standing is None:  # met midway: it may well be warm, and nothing says where its entries end
             tokens = round((request.head_chars + ends[-1]) / ratio)
             live = [thread.last_reply] if thread.turn else []
@@ -88,4 +85,4 @@ class Situation(Struct, kw_only=True):
             live = range(HEAD, live[-1] + 1)
         if not self.model.rules.cache_seconds or dies_early:
             live = []
-        return Forecast(ratio, request.head_chars, ends, tokens, live)
+        return Forecast(ratio, request.head_chars, ends, tokens, live, entries)

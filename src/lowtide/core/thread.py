@@ -12,7 +12,7 @@ from threading import Lock
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lowtide.core.conversation import Call, Message, Output, strings
+from lowtide.core.conversation import Call, Message, Output
 from lowtide.core.markers import EXPAND_TOOL
 from lowtide.core.records import Arrival, Rounds, Side, Standing, Sweep, Terms
 from lowtide.dialects.base import Clearing, Dialect, Edit
@@ -77,8 +77,10 @@ class Thread:
         self.folded: set[int] = set()
         """The positions that are no longer sent."""
         self.rounds: dict[int, Rounds] = {}
-        self.rendered: dict[int, tuple[bytes, bytes]] = {}
-        """By position, the hash of the client's entry and what goes out in its place."""
+        self.rendered: dict[int, bytes] = {}
+        """By position, what goes out in place of the client's entry."""
+        self.rendered_from: dict[int, bytes] = {}
+        """The hash of that entry."""
         self.calls: list[Call] = []
         self.items: dict[coref.Key, Item] = {}
         self.earlier: dict[str, Earlier] = {}
@@ -174,7 +176,7 @@ class Thread:
                 ordinal=len(self.calls),
                 turn=self.turn,
                 needed_at=self.turn,
-                chars=len(strings(call.input)),
+                chars=len(call.text),
                 fetched=in_rounds and call.name == EXPAND_TOOL,
             )
         media = message.chars - sum(map(len, message.texts)) - sum(len(output.text) for output in message.outputs)
@@ -202,7 +204,7 @@ class Thread:
         self.sweeps.append(sweep)
         for position, edit in sweep.edits.items():
             self.edits[position] = self.edits.get(position, Edit()) | edit
-            self.rendered.pop(position, None)
+            self.rendered_from.pop(position, None)
         for drop in sweep.drops:
             item = self.items.pop((drop.call_id, drop.side))
             if drop.side == "output":

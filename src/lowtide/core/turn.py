@@ -10,7 +10,7 @@ from lowtide.cache.idle import Outlook
 from lowtide.core.history import History
 from lowtide.core.markers import Markers
 from lowtide.core.meter import Meter
-from lowtide.core.records import CacheEntry, Standing, Sweep, Terms
+from lowtide.core.records import Standing, Sweep, Terms
 from lowtide.dialects.base import Dialect, Dressing, Entry, Headers, Request, Wire
 from lowtide.economics.forecast import Forecast
 from lowtide.economics.models import Model
@@ -62,7 +62,6 @@ class Turn(Struct, kw_only=True):
     """`before` is from the request just before this one."""
     forecast: Forecast
     """As the cache's rules have it, whatever the lessons."""
-    cache: list[CacheEntry]
     tally: dict[str, tuple[int, int]]
     sweeps: list[Sweep]
     new_sweeps: list[Sweep]

@@ -81,6 +81,8 @@ class Forecast(Struct, frozen=True):
     tokens: int
     live: Sequence[int]
     """The positions at which a readable cache entry ends, in order."""
+    entries: Sequence[CacheEntry] = ()
+    """Those that are known from earlier replies."""
 
     def tokens_to(self, position: int | None) -> int:
         if position is None:

@@ -25,7 +25,14 @@ PRIORS: dict[str, tuple[float, ...]] = {
     "chat": (2, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05, 0.05, 0.05, 3.0),
     "chat_attended": (12, 1.0, 0.6, 0.3, 0.4, 0.2, 0.15, 0.15, 0.15, 1.5),
 }
+_NOT_IN_A_PATH = re.compile(r"[^ -.0-~]")
 _UNUSUAL = re.compile(r"[^A-Za-z0-9_-]")
+
+
+@lru_cache(maxsize=64)
+def route(upstream: str, model: str) -> str:
+    """What lessons about a cache or a refusal apply to."""
+    return _NOT_IN_A_PATH.sub("|", f"{upstream} {model}"[:200])
 
 
 def wait_kind(tools: Sequence[str], attended: bool, has_tools: bool = True) -> str:
@@ -34,23 +41,25 @@ def wait_kind(tools: Sequence[str], attended: bool, has_tools: bool = True) -> s
     return f"{kind} {_UNUSUAL.sub('', tools[0])[:64]}" if len(tools) == 1 else kind
 
 
-def waited(wait: str) -> list[str]:
+def waited(wait: str) -> tuple[str, ...]:
     return _paths(wait, "begun", "begun")
 
 
-def returned(wait: str, gap: float) -> list[str]:
+def returned(wait: str, gap: float) -> tuple[str, ...]:
     return _paths(wait, bisect_left(GAPS, gap, 1), "ended")
 
 
-def _paths(wait: str, of_kind: int | str, of_tool: str) -> list[str]:
+@lru_cache(maxsize=1024)
+def _paths(wait: str, of_kind: int | str, of_tool: str) -> tuple[str, ...]:
     kind, _, tool = wait.partition(" ")
-    paths = [f"{PREFIX}waits/{kind}/{of_kind}"]
-    return [*paths, f"{PREFIX}waits/call:{tool}/{of_tool}"] if tool else paths
+    path = f"{PREFIX}waits/{kind}/{of_kind}"
+    return (path, f"{PREFIX}waits/call:{tool}/{of_tool}") if tool else (path,)
 
 
 _SPANS = {kind: [returned(kind, end)[0] for end in GAPS[1:]] for kind in PRIORS}
 
 
+@lru_cache(maxsize=256)
 def predicted(route: str, warm: bool, right: bool) -> str:
     return f"{PREFIX}cache/{route}/{'warm' if warm else 'cold'}/{'right' if right else 'wrong'}"
 
@@ -60,6 +69,7 @@ def _predictions(route: str) -> list[tuple[str, str]]:
     return [(predicted(route, warm, False), predicted(route, warm, True)) for warm in (True, False)]
 
 
+@lru_cache(maxsize=256)
 def refused(route: str, what: str) -> str:
     return f"{PREFIX}refused/{route}/{what}"
 

@@ -21,7 +21,7 @@ from lowtide.core.ports import LOCAL, Store
 from lowtide.core.turn import Inbound
 from lowtide.dialects import routes
 from lowtide.dialects.base import Dialect, Headers, Request
-from lowtide.dialects.wire import HISTORIES, Fields, Split, Unreadable, field, loads, split
+from lowtide.dialects.wire import HISTORIES, NULL, Fields, Split, Unreadable, field, loads, split
 from lowtide.errors import UserError
 
 MAX_BODY = 64 * 1024 * 1024
@@ -62,7 +62,7 @@ class _Block(Struct):
 
 class _Message(Struct):
     role: str = ""
-    content: Raw = Raw(b"null")
+    content: Raw = NULL
 
 
 class Compactor:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import pairwise
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -55,21 +56,22 @@ def standing_after(turn: Turn, first: Reply, calls: Sequence[str]) -> Standing:
     before = before or Standing(turn.at, turn.request.head, 0, 0, 0, 0)
     grew = turn.before is not None and before.head == turn.request.head and not turn.new_sweeps
     strikes = before.strikes + 1 if turn.dressing.clearing and miss_cause(turn, usage) == "unexplained" else 0
-    rates = turn.model.rates(usage.input)
-    surcharge = usage.written_long * (rates.written_long - rates.written) if rates and plan.long else 0.0
+    tokens, chars = usage.input, turn.chars
+    rates = turn.model.rates(tokens) if plan.long else None
+    surcharge = usage.written_long * (rates.written_long - rates.written) if rates else 0.0
     late = turn.at - before.at > turn.model.rules.cache_seconds and not baseline.outlived(turn)
     wait = lessons.wait_kind(calls, turn.outlook.answered > 0, turn.request.has_tools)
     return Standing(
         at=turn.at,
         head=turn.request.head,
         position=len(turn.forecast.ends) - 1,
-        tokens=usage.input,
-        cached=usage.input if turn.model.rules.implicit and plan.all else usage.cached,
-        chars=turn.chars,
-        entries=forecast.after(turn.cache, plan.all.items(), turn.at),
+        tokens=tokens,
+        cached=tokens if turn.model.rules.implicit and plan.all else usage.cached,
+        chars=chars,
+        entries=forecast.after(turn.forecast.entries, plan.all.items(), turn.at),
         tally=turn.tally,
         sweeps=len(turn.sweeps),
-        measured=forecast.calibrated(before, turn.chars, usage.input) if grew else before.measured,
+        measured=forecast.calibrated(before, chars, tokens) if grew else before.measured,
         bound=before.bound or turn.model.rules.bound,
         strikes=strikes,
         steering_fault=_steering_fault(turn, first, strikes) if turn.dressing.clearing else "",
@@ -102,29 +104,26 @@ def with_line(standing: Standing, line: Line) -> Standing:
 def turn_line(turn: Turn, thread: str, rounds: Sequence[Round], after: Standing | None, head_is_warm: bool) -> Line:
     """`after` is None if the reply did not reach its end."""
     meter, model, first = turn.meter, turn.model, rounds[0].reply
-    usage, billed = first.usage, sum([round.reply.billed for round in rounds[1:]], first.billed)
+    usage, billed, later = first.usage, first.billed, rounds[1:]
     if turn.terms.observe:
         usage, direct = observed.shadow(turn, first).usage, replace(usage, output=0)
     else:
         direct = baseline.direct_usage(turn, usage, head_is_warm)
-    meter.counts["sweeps"] += len([sweep for sweep in turn.new_sweeps if sweep.drops])
+    for sweep in turn.new_sweeps:
+        meter.counts["sweeps"] += bool(sweep.drops)
+    for round in later:
+        billed += round.reply.billed
     if meter.itemised:
         _count_acts(turn)
+        _count_prompt(turn, usage, direct, first.reasoning_lost)
     _count_lessons(turn, usage, after)
-    if not turn.terms.observe and (cause := miss_cause(turn, usage)):
-        meter.counts[f"cache_misses/{cause}"] = 1
-        meter.detail["miss"] = cause
-    meter.counts["reasoning_lost"] += first.reasoning_lost
-    meter.detail |= {"tokens": usage.input, "direct_tokens": direct.input}
     actual_usd = baseline_usd = None
     if (rates := model.rates(usage.input)) and (direct_rates := model.rates(direct.input)):
-        costs = [
-            (direct_rates if turn.terms.observe else rates).cost(first.billed),
-            *(model.cost(round.reply.billed) or 0.0 for round in rounds[1:]),
-        ]
-        actual_usd, net = sum(costs), direct_rates.cost(direct) - rates.cost(replace(usage, output=0))
+        actual_usd = (direct_rates if turn.terms.observe else rates).cost(first.billed)
+        net = direct_rates.cost(direct) - rates.cost(replace(usage, output=0))
         shares = baseline.shares(turn, usage, direct, direct_rates, net)
-        for round, next_round, cost in zip(rounds, rounds[1:], costs[1:], strict=False):
+        for round, next_round in pairwise(rounds):
+            actual_usd += (cost := model.cost(next_round.reply.billed) or 0.0)
             # A direct connection pays for the last round's output and the first one's input, and for nothing between.
             shares[round.blame] -= cost + (round.reply.billed.output - next_round.reply.billed.output) * rates.output
         if turn.terms.observe:  # no expand call can happen, so the expected ones are charged
@@ -139,12 +138,13 @@ def line(
     turn: Turn, kind: str, thread: str, usage: Usage, baseline_usd: float | None, actual_usd: float | None
 ) -> Line:
     counts = turn.meter.settled()
-    counts["requests"], counts["pings"] = kind == "turn", kind == "ping"
-    counts.update(zip(_TOKENS, astuple(usage), strict=True))
-    if baseline_usd is None or actual_usd is None:
-        counts["unpriced_requests"] = 1
-    else:
-        counts |= {"baseline_usd": baseline_usd, "actual_usd": actual_usd}
+    if turn.meter.itemised:
+        counts["requests"], counts["pings"] = kind == "turn", kind == "ping"
+        counts.update(zip(_TOKENS, astuple(usage), strict=True))
+        if baseline_usd is None or actual_usd is None:
+            counts["unpriced_requests"] = 1
+        else:
+            counts |= {"baseline_usd": baseline_usd, "actual_usd": actual_usd}
     if turn.terms.observe:
         counts = observed.rename(counts) | {"observed/requests": kind == "turn", "observed/actual_usd": actual_usd or 0}
     return Line(
@@ -181,12 +181,22 @@ def _count_acts(turn: Turn) -> None:
     meter.add("cachettl", "acts/replayed" if before and before.long else "acts/fresh", plan.long)
 
 
+def _count_prompt(turn: Turn, usage: Usage, direct: Usage, reasoning_lost: int) -> None:
+    meter = turn.meter
+    if not turn.terms.observe and (cause := miss_cause(turn, usage)):
+        meter.counts[f"cache_misses/{cause}"] = 1
+        meter.detail["miss"] = cause
+    meter.counts["reasoning_lost"] += reasoning_lost
+    meter.detail |= {"tokens": usage.input, "direct_tokens": direct.input}
+
+
 def _count_lessons(turn: Turn, usage: Usage, after: Standing | None) -> None:
     before, counts = turn.before, turn.meter.counts
     if after is None:
         return
-    counts[lessons.surcharge(turn.at)] = surcharge = after.long_usd - (before.long_usd if before else 0)
-    turn.meter.add("cachettl", "spent_usd", surcharge)
+    if surcharge := after.long_usd - (before.long_usd if before else 0):
+        counts[lessons.surcharge(turn.at)] = surcharge
+        turn.meter.add("cachettl", "spent_usd", surcharge)
     if not after.wait:
         return
     for path in lessons.waited(after.wait):

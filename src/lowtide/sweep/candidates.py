@@ -1,14 +1,15 @@
 """Which items each sweeping component is willing to lose. The planner decides whether that pays."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from msgspec import Struct
 
+from lowtide.config import Config
 from lowtide.core.conversation import Call, once_a_call
 from lowtide.core.thread import Item, Thread
 from lowtide.sweep.coref import Estimate
-from lowtide.sweep.settings import CorefSettings, MaskSettings, Settings
+from lowtide.sweep.settings import Settings
 
 COMPONENTS = ("failed_run", "coref", "mask")
 INSTRUCTIONS = re.compile(r"(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b|/\.claude/plans/")
@@ -52,16 +53,19 @@ def instructs(call: Call) -> bool:
     return any(INSTRUCTIONS.search(str(value)[:500]) for name, value in call.input.items() if name in ABOUT_FIELDS)
 
 
-def gather(
-    thread: Thread, active: Container[str], settings: Settings, by_coref: CorefSettings, by_age: MaskSettings, all: bool
-) -> list[Candidate]:
-    """Every item older than the kept turns, oldest first. With `all`, the evidence and the age no longer matter."""
+def old(thread: Thread, settings: Settings, min_chars: int = 0) -> list[Item]:
+    """The items older than the kept turns, oldest first."""
+    horizon = thread.turn - settings.keep_turns
+    return [item for item in thread.items.values() if item.chars >= min_chars and item.turn <= horizon]
+
+
+def gather(thread: Thread, items: Iterable[Item], active: Container[str], config: Config, all: bool) -> list[Candidate]:
+    """With `all`, the evidence and the age no longer matter."""
+    settings, by_coref, by_age = config.sweep, config.components.coref, config.components.mask
     index, found, horizon = thread.index, [], thread.turn - settings.keep_turns
     kinds = {"unreferenced", *["closed"] * by_coref.cut_closed, *["open"] * by_coref.cut_open}
     last_resort = next((name for name in reversed(COMPONENTS) if name in active and all), "")
-    for item in thread.items.values():
-        if item.turn > horizon:
-            break
+    for item in items:
         if item.needed_at > horizon or pinned(item, settings) or instructs(item.call):
             found.append(Candidate(item, "", protected=True))
             continue

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from lowtide.core.conversation import Message, Output, strings
+from lowtide.core.conversation import Message, Output
 from lowtide.core.settings import Section
 from lowtide.sweep import residue
 from lowtide.sweep.identifiers import Shape, bare_lines, identifiers, long_lines, shape
@@ -114,7 +114,7 @@ class Index:
         for output in message.outputs:
             self._add_output(output)
         said = identifiers("\n".join(message.texts))
-        inputs = [Item(strings(call.input), self._turn, describe(call), is_input=True) for call in message.calls]
+        inputs = [Item(call.text, self._turn, describe(call), is_input=True) for call in message.calls]
         asked = [identifiers(item.text) for item in inputs]
         self._use(chain(said, *asked))
         self._keep(said)

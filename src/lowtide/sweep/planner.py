@@ -4,12 +4,13 @@ Removing S tokens for T more turns, at the price of writing W cached tokens agai
 S·T·read > W·(write - read), after the expected cost of fetching some of them back.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from operator import itemgetter
 
 from msgspec import Struct
 
+from lowtide.core.thread import Item
 from lowtide.economics.forecast import Forecast
 from lowtide.economics.models import Rates
 from lowtide.sweep.candidates import Candidate
@@ -68,6 +69,19 @@ class Planner(Struct, frozen=True, kw_only=True):
         gains = enumerate(accumulate(map(self.gain, options)))
         return self._judge(options, {at: gain - rewrite for at, gain in gains if options[at].can_end})
 
+    def may_sweep(self, items: Iterable[Item]) -> bool:
+        """False if no choice among `items`, latest first, would be swept even if it left nothing and risked nothing."""
+        if self.pressed or self.tier or self.allowance:
+            return True
+        forecast, idle = self.forecast, self.turn - self.settings.keep_turns
+        least, saved, carried = self.min_batch_frac * forecast.tokens, 1.0, 0.0  # one token is for rounding
+        for item in items:
+            saved += (tokens := item.chars / forecast.ratio)
+            carried += tokens * (idle - item.turn)
+            if saved >= least and self._overdue(carried, forecast.rewritten(item.position) - saved):
+                return True
+        return False
+
     def gain(self, option: Option) -> float:
         """Dollars saved by dropping one item from a prompt that is being written anyway."""
         saved = option.saved_chars / self.forecast.ratio * (self.rates.written + self.turns_left * self.rates.read)
@@ -82,6 +96,11 @@ class Planner(Struct, frozen=True, kw_only=True):
     def _rewrite(self, position: int) -> float:
         price = self.forecast.rewritten(position) * (self.rates.written - self.rates.read)
         return 0.0 if self.pressed else max(0.0, price - self.allowance)
+
+    def _overdue(self, carried: float, rewritten: float) -> bool:
+        """Paying for itself is not enough: the same rewrite, a little later, would take more with it."""
+        rates = self.rates
+        return carried * rates.read >= self.settings.patience * (max(0, rewritten) * (rates.written - rates.read))
 
     def _judge(self, options: Sequence[Option], nets: dict[int, float]) -> tuple[Sequence[Option], Decision]:
         if not nets:
@@ -106,11 +125,9 @@ class Planner(Struct, frozen=True, kw_only=True):
         elif self.allowance:
             reason = "quality"
         else:
-            # Paying for itself is not enough: the same rewrite, a little later, would take more with it.
             idle = self.turn - self.settings.keep_turns
             carried = sum(o.saved_chars * (idle - o.candidate.item.turn) for o in chosen) / forecast.ratio
-            price = rewritten * (self.rates.written - self.rates.read)
-            reason = "economic" if carried * self.rates.read >= self.settings.patience * price else "too_early"
+            reason = "economic" if self._overdue(carried, rewritten) else "too_early"
         swept = reason in ("pressure", "cold", "economic", "quality")
         dollars = (0.0, 0.0) if self.pressed else (nets[last], sum(map(self._risk, chosen)))
         return chosen if swept else (), Decision(reason, swept, saved, self.turns_left, rewritten, *dollars)

@@ -52,8 +52,7 @@ def describe(call: Call) -> Action:
     written = [edit[name] for edit in edits if isinstance(edit, dict) for name in WRITTEN_FIELDS if name in edit]
     if paths and any(text is not None for text in written):
         return Action("edit", paths, written=strings(written))
-    text = strings(fields)
-    if "*** Begin Patch" in text:
+    if "*** Begin Patch" in (text := call.text):
         kept = (line for line in text.split("\n") if not line.startswith(("-", "***", "@@")))
         return Action("edit", tuple(_PATCHED.findall(text)), written="\n".join(kept))
     if command:

@@ -12,7 +12,7 @@ from lowtide.core.thread import Thread
 from lowtide.economics.forecast import Forecast, turns_left
 from lowtide.economics.models import Rates
 from lowtide.sweep import rewrite, steer
-from lowtide.sweep.candidates import COMPONENTS, gather
+from lowtide.sweep.candidates import COMPONENTS, gather, old
 from lowtide.sweep.planner import Decision, Planner
 
 WARM_EVERY = 4
@@ -77,7 +77,7 @@ def planner_for(
 
 
 def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) -> tuple[Planned | None, Decision]:
-    thread, settings, components = situation.thread, config.sweep, config.components
+    thread, settings = situation.thread, config.sweep
     method = method_for(situation, config)
     if method not in ("rewrite", "steer"):
         return None, Decision(method)
@@ -93,7 +93,10 @@ def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) ->
     every = max(1, thread.turn // 100) if planner.pressed else max(WARM_EVERY, thread.turn // 20)
     if not (cold or too_long) and thread.turn % every:
         return None, Decision("not_due")
-    found = gather(thread, situation.active, settings, components.coref, components.mask, planner.pressed)
+    items = old(thread, settings, settings.min_chars if method == "rewrite" and not situation.advice else 0)
+    if not (situation.meter.itemised or situation.advice or planner.may_sweep(reversed(items))):
+        return None, Decision("not_due")  # nobody will read the figures of the decline
+    found = gather(thread, items, situation.active, config, planner.pressed)
     if situation.advice:
         found, planner = situation.advice.weigh(situation, found, planner)
     if method == "rewrite":

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_128_digest
 
 from lowtide.core.conversation import Call, Message, Output, Role, Stamp, strings
 from lowtide.dialects.base import Answer, Edit, Entry
-from lowtide.dialects.wire import Fields, array, canonical, dumps, field, loads, raw, readable
+from lowtide.dialects.wire import NULL, Fields, array, canonical, dumps, field, loads, raw, readable
 
 Json = dict[str, Any]
 
@@ -63,7 +63,7 @@ def _read(message: Json) -> Message:
             # Clients add defaults to the input that they echo, so the id stands for it.
             calls.append(Call(block["id"], block["name"], {**block["input"]}))
             identity.append((block["id"], block["name"]))
-            chars += len(strings(block["input"]))
+            chars += len(calls[-1].text)
         elif kind == "tool_result":
             parts = as_blocks(block.get("content"))
             marks += filter(None, map(lifetime, parts))
@@ -96,7 +96,7 @@ def _output(block: Json, parts: list[Json]) -> Output:
 
 
 def raw_blocks(content: Raw | None) -> list[Fields]:
-    if content is None or content == Raw(b"null"):
+    if content is None or content == NULL:
         return []
     if memoryview(content)[0] == ord('"'):
         return [{"type": raw("text"), "text": content}]

@@ -79,7 +79,7 @@ class Reading:
         """Clients rewrite the arguments that they echo, and even the name, so the id stands for both."""
         self.calls.append(call)
         self.identity.append(call.id if len(call.id) >= UNIQUE_ID else (call.id, call.name, call.input))
-        self.chars += ITEM_CHARS + len(strings(call.input))
+        self.chars += ITEM_CHARS + len(call.text)
 
     def output(self, call_id: str, content: Any) -> None:
         parts = as_parts(content)

@@ -44,20 +44,20 @@ def messages(recording: Recording) -> Iterator[Message]:
 
 def items(message: Message) -> dict[Key, str]:
     """The parts of a message that can be hidden."""
-    inputs: dict[Key, str] = {(call.id, "input"): strings(call.input) for call in message.calls}
+    inputs: dict[Key, str] = {(call.id, "input"): call.text for call in message.calls}
     return inputs | {(output.call_id, "output"): output.text for output in message.outputs}
 
 
 def _quoted(call: Call) -> list[str]:
     lines = strings([call.input.get("old_string"), call.input.get("old_str")]).split("\n")
-    if "*** Update File" in (patch := strings(call.input)):
-        lines += [line[1:] for line in patch.split("\n") if line.startswith((" ", "-"))]
+    if "*** Update File" in call.text:
+        lines += [line[1:] for line in call.text.split("\n") if line.startswith((" ", "-"))]
     return [line for line in map(str.strip, lines) if len(line) >= MIN_QUOTE]
 
 
 def wanted(reply: Message) -> dict[str, bool]:
     """The names and lines in a reply, each with whether it is a line that an edit quotes."""
-    text = "\n".join([*reply.texts, *(strings(call.input) for call in reply.calls)])
+    text = "\n".join([*reply.texts, *[call.text for call in reply.calls]])
     names = [*filter(DISTINCTIVE.search, dict.fromkeys(TOKEN.findall(text))), *FILE_NAME.findall(text)]
     return dict.fromkeys(names, False) | {line: True for call in reply.calls for line in _quoted(call)}
 

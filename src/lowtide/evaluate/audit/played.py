@@ -4,14 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from lowtide.core.conversation import Message
-from lowtide.core.pure import pure
 from lowtide.dialects.anthropic import Anthropic, messages, request
 from lowtide.dialects.anthropic.reply import WholeSplicer
-from lowtide.dialects.base import Dressing, Entry, Reply, Request, Splicer, Wire
+from lowtide.dialects.base import Dressing, Edit, Entry, Reply, Request, Splicer, Wire
+from lowtide.dialects.wire import dumps
 from lowtide.evaluate.audit.script import Script
-
-_read, _mark = pure(messages.read), pure(messages.mark)
 
 
 class _Recorded(WholeSplicer):
@@ -37,13 +34,12 @@ class Played(Anthropic):
         """Each request, but for its entries."""
         self.reply = Reply()
         """The one that is read next."""
+        self.read, self.mark, self._edited = script.read, script.marked, script.edited
         self._rendered: tuple[Dressing, Wire] | None = None
 
-    def read(self, entry: Entry) -> Message:
-        return _read(bytes(entry))
-
-    def mark(self, entry: Entry, seconds: int) -> bytes | None:
-        return _mark(bytes(entry), seconds)
+    def edit(self, entry: Entry, edit: Edit) -> bytes:
+        key = entry, dumps(edit)
+        return self._edited.get(key) or self._edited.setdefault(key, messages.edit(entry, edit))
 
     def render(self, request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
         """Without the history."""

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from lowtide.core.conversation import strings
-from lowtide.core.pure import pure
 from lowtide.dialects.anthropic.messages import as_blocks, lifetime
+from lowtide.dialects.base import Entry
 from lowtide.sweep.coref import Key
 
 BLOCK_TOKENS = 8
@@ -33,8 +33,7 @@ class Counted(Struct, frozen=True, gc=False):
     """What the provider could clear of it."""
 
 
-@pure
-def count(entry: bytes, ratio: float, cleared: tuple[Key, ...]) -> Counted:
+def count(ratio: float, entry: Entry, cleared: tuple[Key, ...]) -> Counted:
     texts, calls = [], []
     items: list[Key] = []
     size = positions = mark = 0

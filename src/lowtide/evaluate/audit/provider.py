@@ -3,9 +3,10 @@
 It keeps its place in the last prompt, so a request costs what has changed since then.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import compress, count
+from itertools import compress, count, repeat
 from operator import attrgetter, ne
 from typing import Any
 
@@ -15,7 +16,6 @@ from msgspec import Raw, Struct
 from lowtide.dialects.anthropic.messages import lifetime, unmarked
 from lowtide.dialects.base import Entry, Usage
 from lowtide.dialects.wire import dumps
-from lowtide.evaluate.audit import prompts
 from lowtide.evaluate.audit.prompts import tokens
 from lowtide.evaluate.audit.script import Script
 from lowtide.evaluate.logs.recording import Json
@@ -48,7 +48,7 @@ class Billed(Struct, frozen=True):
     cleared: int
 
 
-_calls, _positions = attrgetter("calls"), attrgetter("positions")
+_key, _tokens, _calls = attrgetter("key"), attrgetter("tokens"), attrgetter("calls")
 _head = msgspec.json.Decoder(_Head).decode
 
 
@@ -73,8 +73,8 @@ class Provider:
         self._marks: dict[int, int] = {}
         self._calls: dict[str, tuple[int, str]] = {}
         """By id, each call's number and tool."""
-        self._cache: dict[tuple[int, int], float] = {}
-        """By prefix and lifetime, when an entry expires."""
+        self._caches: dict[int, dict[int, float]] = defaultdict(dict)
+        """By lifetime and prefix, when an entry expires. It serves only the lifetime that it was bought for."""
         self.visible = bytearray()
         """All that the model could read in the last prompt."""
 
@@ -88,12 +88,8 @@ class Provider:
                 self._begin([*msgspec.json.decode(self._fields.tools), *msgspec.json.decode(self._fields.system)])
                 same = 0
         self._read_from(same)
-        edit = {**next(iter(self._fields.context_management.get("edits", ())), {})}
-        clearing = (self._prefixes[-1].calls - edit.pop("keep")["value"], edit) if edit else (0, {})
-        if clearing != self._clearing:
-            untouched = min(clearing[0], self._clearing[0]) if edit == self._clearing[1] else 0
-            self._clearing = clearing
-            self._read_from(bisect_right(self._prefixes, untouched, key=_calls) - 1)
+        if self._fields.context_management or self._clearing[1]:
+            self._clear({**next(iter(self._fields.context_management.get("edits", ())), {})})
         return self._use(now, cached_at)
 
     def shows(self, text: bytes, likely: int) -> bool:
@@ -108,23 +104,31 @@ class Provider:
         self._prefixes = [_Prefix(hash(tuple(texts)), size, len(blocks), text=len(self.visible))]
         self._marks = {0: max(map(lifetime, blocks))}
 
+    def _clear(self, edit: Json) -> None:
+        clearing = (self._prefixes[-1].calls - edit.pop("keep")["value"], edit) if edit else (0, {})
+        if clearing != self._clearing:
+            untouched = min(clearing[0], self._clearing[0]) if edit == self._clearing[1] else 0
+            self._clearing = clearing
+            self._read_from(bisect_right(self._prefixes, untouched, key=_calls) - 1)
+
     def _read_from(self, start: int) -> None:
-        prefixes, (oldest, edit), ratio = self._prefixes, self._clearing, self._script.ratio
-        del prefixes[start + 1 :], self.visible[prefixes[start].text :]
-        self._marks = {at: seconds for at, seconds in self._marks.items() if at <= start}
+        prefixes, visible, counted, oldest = self._prefixes, self.visible, self._script.counted, self._clearing[0]
+        if (last := prefixes[start]) is not prefixes[-1]:
+            del prefixes[start + 1 :], visible[last.text :]
+            self._marks = {at: seconds for at, seconds in self._marks.items() if at <= start}
         for entry in self._entries[start:]:
-            last, message = prefixes[-1], prompts.count(bytes(entry), ratio, ())
-            calls, cleared = last.calls, last.cleared
+            message, calls, cleared = counted(entry, ()), last.calls, last.cleared
             for call_id, tool in message.calls:
                 self._calls[call_id] = (calls := calls + 1), tool
-                cleared += calls <= oldest and tool not in edit.get("exclude_tools", ())
-            if last.calls - len(message.items) < oldest and (gone := tuple(filter(self._clears, message.items))):
-                message = prompts.count(bytes(entry), ratio, gone)
+                cleared += calls <= oldest and self._clears((call_id, "output"))
+            if oldest and last.calls - len(message.items) < oldest:
+                message = counted(entry, tuple(filter(self._clears, message.items)))
             if message.mark:
                 self._marks[len(prefixes)] = message.mark
-            self.visible += message.text
-            sums = last.tokens + message.tokens, last.positions + message.positions, calls, cleared, len(self.visible)
-            prefixes.append(_Prefix(hash((last.key, message.digest)), *sums))
+            visible += message.text
+            size, positions = last.tokens + message.tokens, last.positions + message.positions
+            last = _Prefix(hash((last.key, message.digest)), size, positions, calls, cleared, len(visible))
+            prefixes.append(last)
 
     def _clears(self, item: Key) -> bool:
         (number, tool), (oldest, edit) = self._calls[item[0]], self._clearing
@@ -132,33 +136,33 @@ class Provider:
             return False
         return item[1] == "output" or tool in edit.get("clear_tool_inputs", ())
 
-    def _reach(self, mark: int) -> int:
-        """The shortest prefix that a breakpoint can read."""
-        if self._rules.any_prefix:
-            return 0
-        nearest = self._prefixes[mark].positions - self._rules.lookback
-        return bisect_right(self._prefixes, nearest, hi=mark, key=_positions)
-
     def _use(self, now: float, cached_at: float) -> Billed:
         """Where the providers leave a rule open, this takes the reading that is dearer for lowtide."""
-        rules, prefixes, cache = self._rules, self._prefixes, self._cache
-        marks = self._marks | {len(prefixes) - 1: self._automatic} if self._automatic or rules.implicit else self._marks
-        marks = dict.fromkeys((0, *marks), rules.cache_seconds) if rules.implicit else marks
-        marks = {at: life for at, life in marks.items() if life and prefixes[at].tokens >= rules.min_cached_tokens}
+        rules, prefixes, marks, tip = self._rules, self._prefixes, self._marks, len(self._prefixes) - 1
+        if rules.implicit:
+            marks = dict.fromkeys((0, *marks, tip), rules.cache_seconds)
+        elif self._automatic:
+            marks = marks | {tip: self._automatic}
         read = known = end = long_end = 0
-        for at, life in marks.items():  # an entry is of use only under the lifetime that it was bought for
-            end = max(end, prefixes[at].tokens)
-            long_end = max(long_end, prefixes[at].tokens) if life > rules.cache_seconds else long_end
-            for prefix in map(prefixes.__getitem__, range(at, self._reach(at) - 1, -1)):
-                if (expiry := cache.get((prefix.key, life))) is not None:
-                    known = max(known, prefix.tokens)
-                    if expiry >= cached_at:
-                        cache[prefix.key, life], read = now + life, max(read, prefix.tokens)
-                        break
+        written = []
         for at, life in marks.items():
-            for prefix in prefixes[0 if rules.any_prefix else at : at + 1]:
-                if prefix.tokens >= rules.min_cached_tokens:
-                    cache[prefix.key, life] = now + life
+            if not life or (mark := prefixes[at]).tokens < rules.min_cached_tokens:
+                continue
+            written.append((cache := self._caches[life], at, now + life))
+            end, long_end = mark.tokens, mark.tokens if life > rules.cache_seconds else long_end
+            out_of_reach = -1 if rules.any_prefix else mark.positions - rules.lookback
+            while at >= 0 and (prefix := prefixes[at]).positions > out_of_reach:
+                at -= 1
+                if prefix.key in cache:
+                    known = prefix.tokens if prefix.tokens > known else known
+                    if cache[prefix.key] >= cached_at:
+                        cache[prefix.key], read = now + life, prefix.tokens if prefix.tokens > read else read
+                        break
+        for cache, at, expiry in written:
+            cache[prefixes[at].key] = expiry
+            if rules.any_prefix:
+                shortest = bisect_left(prefixes, rules.min_cached_tokens, key=_tokens)
+                cache.update(zip(map(_key, prefixes[shortest:at]), repeat(expiry)))
         long = max(0, long_end - read)
-        usage = Usage(prefixes[-1].tokens - end, read, end - read - long, long)
-        return Billed(usage, known - read, prefixes[-1].cleared)
+        usage = Usage(prefixes[tip].tokens - end, read, end - read - long, long)
+        return Billed(usage, known - read, prefixes[tip].cleared)

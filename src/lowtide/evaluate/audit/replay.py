@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -14,7 +13,6 @@ from lowtide.core.engine import Engine
 from lowtide.core.exchange import Exchange
 from lowtide.core.history import History
 from lowtide.core.markers import original_id
-from lowtide.core.meter import Meter
 from lowtide.core.ports import LOCAL
 from lowtide.core.turn import Inbound
 from lowtide.dialects.base import Entry, Reply, Usage
@@ -56,7 +54,7 @@ class Bill(Struct):
     def charge(self, script: Script, billed: Billed, output: int) -> float:
         """Adds a turn, and returns the mean price of its input tokens."""
         usage, parts = billed.usage, self.parts
-        rates = script.model.rates(usage.input)
+        rates = script.model.rates(prompt := usage.input)
         assert rates
         written = usage.written * rates.written + usage.written_long * rates.written_long
         write_rate = written / (usage.written + usage.written_long) if written else rates.fresh
@@ -66,7 +64,7 @@ class Bill(Struct):
         parts["uncached"] += usage.fresh * rates.fresh
         parts["output"] += output * rates.output
         self.head_token += rates.read if usage.read else write_rate
-        return (usage.read * rates.read + written + usage.fresh * rates.fresh) / usage.input
+        return (usage.read * rates.read + written + usage.fresh * rates.fresh) / prompt
 
 
 def direct(script: Script) -> Bill:
@@ -84,8 +82,7 @@ class Replay:
     def __init__(self, script: Script, config: Config, lessons: Mapping[str, float]) -> None:
         self._script, self._provider, self._dialect = script, Provider(script), Played(script)
         self._inbound = Inbound(dialect=self._dialect, body=script.head, headers={}, tenant=LOCAL, upstream="replay")
-        self.engine = Engine(config, Scratch(lessons), float)  # its timer stands still
-        self.engine.meter = partial(Meter, float, itemised=False)
+        self.engine = Engine(config, Scratch(lessons), float, itemised=False)  # its timer stands still
         self.engine.arrivals.reducers = [
             Shared(reducer, script.reduced.setdefault(getattr(config.components, reducer.name), {}))
             for reducer in self.engine.arrivals.reducers
@@ -150,7 +147,8 @@ class Replay:
         rate = self._bill.charge(self._script, billed, beat.output)
         for component, carried in self._carried.items():
             self._charge_expand(component, carried * rate)
-        self._fetch(beat.needs, billed.usage.input)
+        if beat.needs:
+            self._fetch(beat.needs, billed.usage.input)
 
     def _fetch(self, needs: Sequence[Need], prompt: int) -> None:
         """A miss costs one more request, and the whole of each item that it needs comes back and stays."""

@@ -3,6 +3,8 @@
 import gc
 import os
 import signal
+import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -90,22 +92,30 @@ def run(files: Sequence[Path], options: Options, workers: int, progress: Progres
 
 @contextmanager
 def _mapper(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """Ctrl-C is for the parent to handle."""
     if workers <= 1:
         yield map
         return
-    # The progress bar has a thread, which a fork would not survive.
-    pool = ProcessPoolExecutor(workers, get_context("spawn"), _begin_work, gc.get_threshold())
+    # A fork has everything imported already, but is safe only on Linux and with no other thread.
+    method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
+    pool = ProcessPoolExecutor(workers, get_context(method), signal.signal, (signal.SIGINT, signal.SIG_IGN))
     try:
         yield pool.map
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _begin_work(*collect_after: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
-    gc.set_threshold(*collect_after)
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Nearly all that a job makes lives until its end, and is then freed without the collector."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
+@_uncollected()
 def _play(options: Options, job: survey.Job) -> list[Result] | str:
     """A string says why the file is left out."""
     try:

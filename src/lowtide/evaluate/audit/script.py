@@ -1,7 +1,8 @@
 """A recording made ready to play: the requests that its client sent, when, and what came back."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from itertools import pairwise
 from statistics import median
 from typing import Literal
@@ -16,11 +17,12 @@ from lowtide.dialects.wire import dumps
 from lowtide.economics import models
 from lowtide.economics.forecast import PLAUSIBLE
 from lowtide.evaluate.audit import needs
-from lowtide.evaluate.audit.prompts import BLOCK_TOKENS, tokens
+from lowtide.evaluate.audit.prompts import BLOCK_TOKENS, Counted, count, tokens
 from lowtide.evaluate.audit.reducing import Results
 from lowtide.evaluate.logs import Recording, Turn, Usage
 from lowtide.evaluate.logs.recording import Json
 from lowtide.ledger.books import HIT
+from lowtide.sweep.coref import Key
 
 Provider = Literal["anthropic", "openai"]
 
@@ -62,6 +64,11 @@ class Script(Struct, frozen=True, kw_only=True):
     beats: list[Beat]
     inherited: int
     subagent: bool
+    # What its replays have in common, so that each piece of work on its texts is done once.
+    counted: Callable[[Entry, tuple[Key, ...]], Counted]
+    read: Callable[..., Message]
+    marked: Callable[..., bytes | None]
+    edited: dict[tuple[Entry, bytes], bytes] = {}
     reduced: dict[object, Results] = {}
     """By a reducer's settings."""
 
@@ -136,6 +143,9 @@ def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
         beats=beats,
         inherited=recording.inherited,
         subagent=recording.subagent,
+        counted=cache(partial(count, ratio)),
+        read=cache(messages.read),
+        marked=cache(messages.mark),
     )
 
 
