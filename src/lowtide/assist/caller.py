@@ -53,7 +53,7 @@ class Caller:
         self, job: Job, agents: Send, share: Callable[[Usage], Usage] = lambda usage: Usage()
     ) -> tuple[Outcome, Usage]:
         """`share` gives the part of the usage that is not this component's."""
-        until, timer = asyncio.get_running_loop().time() + job.budget.deadline_seconds, self._engine.timer
+        until, timer = asyncio.get_running_loop().time() + job.budget.deadline_seconds, self._engine.meter().timer
         async with AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout_at(until):

@@ -1,5 +1,7 @@
 """Brings a thread up to its request: journalled messages as they were decided, and new ones for the first time."""
 
+from collections.abc import Sequence
+
 import msgspec
 from msgspec.structs import replace
 
@@ -14,7 +16,7 @@ from lowtide.core.records import Arrival, Terms
 from lowtide.core.situation import Situation
 from lowtide.core.thread import Step
 from lowtide.errors import UserError
-from lowtide.reducers import REDUCERS
+from lowtide.reducers import REDUCERS, Reducer
 from lowtide.sweep.candidates import COMPONENTS as SWEEPERS
 
 
@@ -24,20 +26,25 @@ def named(terms: Terms, first_reply: bytes) -> Terms:
     return replace(terms, thread=thread, conversation=terms.conversation or thread)
 
 
+def reducers_for(config: Config) -> list[Reducer]:
+    try:
+        return [kind(getattr(config.components, name)) for name, kind in REDUCERS.items() if name in config.active]
+    except (OSError, ValueError) as problem:  # a reducer's own files, such as cmdfilter's rules
+        raise UserError(str(problem)) from None
+
+
 class Arrivals:
-    def __init__(self, config: Config, journal: Journal) -> None:
-        self._config, self._journal, active = config, journal, config.active
-        try:
-            self.reducers = [kind(getattr(config.components, n)) for n, kind in REDUCERS.items() if n in active]
-        except (OSError, ValueError) as problem:  # a reducer's own files, such as cmdfilter's rules
-            raise UserError(str(problem)) from None
-        self._hides = any(name in active for name in SWEEPERS + ASSISTED) or not all(r.lossless for r in self.reducers)
+    def __init__(self, config: Config, journal: Journal, reducers: Sequence[Reducer]) -> None:
+        self._config, self._journal, self._reducers, active = config, journal, reducers, config.active
+        self._hides = any(name in active for name in SWEEPERS + ASSISTED) or not all(r.lossless for r in reducers)
 
     def catch_up(self, situation: Situation, nodes: Nodes, batch: Batch) -> str:
         """Adds the messages that the thread lacks, and returns the thread that it takes over from, if any."""
         history, thread, replaces, continued = situation.history, situation.thread, "", None
         positions = range(len(thread.steps), len(history.keys))
-        last_reply = max((at for at in positions if history.message(at).role == "assistant"), default=thread.last_reply)
+        messages, last_reply = {at: history.message(at) for at in positions}, thread.last_reply
+        for position, message in messages.items():
+            last_reply = position if message.role == "assistant" else last_reply
         if history.request.held and (continued := self._journal.held(history.tenant, history.request.held)):
             thread.terms = continued.terms
         elif last_reply < 0:
@@ -47,10 +54,10 @@ class Arrivals:
         # What comes before the last reply has been seen by the model, so it stays as it is. Only a caller that asks
         # for a smaller body has it shaped all the same, where no reasoning is bound to it.
         unbound = situation.compacting and not (situation.bound and any(stamp.reasoning for stamp in history.stamps))
-        for position in positions:
-            key, stamp, message = history.keys[position], history.stamps[position], history.message(position)
-            node = nodes.get(key, {})
-            offer, arrival = journal.offer(node, stamp), journal.arrival(node, stamp)
+        for position, message in messages.items():
+            key, stamp = history.keys[position], history.stamps[position]
+            node = nodes.get(key)
+            offer, arrival = (journal.offer(node, stamp), journal.arrival(node, stamp)) if node else (None, None)
             thread.standing = offer.standing if offer else thread.standing
             if arrival is None:
                 arrival = Arrival(rounds=offer.rounds if offer else journal.cut_rounds(history, nodes, position))
@@ -62,13 +69,13 @@ class Arrivals:
                         terms, replaces = self._midway_terms(situation)
                     arrival = replace(arrival, terms=named(terms, key))
                 elif message.role != "assistant" and situation.active and (position > last_reply or unbound):
-                    arrival, originals = shaping.arrive(situation, message, self.reducers, self._config.text_outputs)
+                    arrival, originals = shaping.arrive(situation, message, self._reducers, self._config.text_outputs)
                     batch.originals += originals
                 if continued and not position:
                     owed = continued.rounds.pending if continued.rounds else None
                     arrival = replace(arrival, owed=owed, continues=continued.stored_as)
                 batch.rows.append(Row(key, f"arrival:{stamp.reasoning}", encode(arrival)))
-            thread.add(Step(key, message, arrival, journal.sweeps(node)))
+            thread.add(Step(key, message, arrival, journal.sweeps(node) if node else ()))
         return replaces
 
     def _terms(self, situation: Situation, expand: bool) -> Terms:

@@ -14,7 +14,7 @@ from lowtide.cache import breakpoints
 from lowtide.config import Config
 from lowtide.core import departure, journal
 from lowtide.core.advice import Advice, Consult
-from lowtide.core.arrivals import Arrivals
+from lowtide.core.arrivals import Arrivals, reducers_for
 from lowtide.core.history import History
 from lowtide.core.journal import Journal, Resumed, encode
 from lowtide.core.meter import Meter
@@ -28,6 +28,7 @@ from lowtide.dialects.base import Head, Refusal
 from lowtide.dialects.wire import Unreadable
 from lowtide.economics import lessons, models
 from lowtide.errors import Conflict, StoreDown
+from lowtide.reducers import Reducer
 from lowtide.sweep import steer, sweeper
 
 ATTEMPTS = 4
@@ -45,17 +46,19 @@ class Refused(Exception):
 
 
 class Engine:
-    """Safe to call from several threads. It blocks only on the store that it is handed."""
+    """Safe to call from several threads. It blocks only on the store that it is handed. `timer` is that of `Meter`."""
 
-    def __init__(self, config: Config, store: Store, timer: Callable[[], float], itemised: bool = True) -> None:
-        self.config, self.store, self.timer = config, store, timer
+    def __init__(
+        self, config: Config, store: Store, timer: Callable[[], float] | None, reducers: Sequence[Reducer] | None = None
+    ) -> None:
+        self.config, self.store = config, store
         self.journal = Journal(store, config.components.coref, config.held_mb * 1_000_000)
         self.read = Reader()
-        self.meter: Callable[[], Meter] = partial(Meter, timer, itemised)
+        self.meter: Callable[[], Meter] = partial(Meter, timer)
         self._active = frozenset(config.active)
         self.advisor: Callable[[Inbound, Batch], Advice] | None = None
         """Set by a host that can make the calls of `Consult`."""
-        self.arrivals = Arrivals(config, self.journal)
+        self._arrivals = Arrivals(config, self.journal, reducers_for(config) if reducers is None else reducers)
         self._lessons: dict[str, lessons.Lessons] = {}
         self.totals: dict[str, float] = defaultdict(int)
         """The ledger's counts for this process alone."""
@@ -161,7 +164,7 @@ class Engine:
         batch = Batch(tenant=inbound.tenant, now=now, thread="", conversation="")
         situation.advice = self.advisor(inbound, batch) if self.advisor and not (passive or refused) else None
         is_new = not journal.arrival(resumed.nodes.get(history.keys[-1], {}), history.stamps[-1])
-        replaces = self.arrivals.catch_up(situation, resumed.nodes, batch)
+        replaces = self._arrivals.catch_up(situation, resumed.nodes, batch)
 
         plan = breakpoints.of_client(situation)
         breakpoints.inject(situation, self.config, plan)

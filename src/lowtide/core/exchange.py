@@ -34,8 +34,7 @@ class Exchange:
         self.wire = turn.wire
         self.splicer: Splicer | None = None
         self.done = False
-        self.idle: Idle | None = None
-        """Once done, what a keep-alive timer needs."""
+        self._offered: tuple[Row, Offer, bool] | None = None
         self.keep: Callable[[Batch], None] = engine.journal.record
         """Where its books go."""
         self._rounds: list[books.Round] = []
@@ -43,6 +42,10 @@ class Exchange:
         self._hidden_calls = 0
         self._unread = False
         self._gathered: Reply | None = None
+
+    def idle(self) -> Idle | None:
+        """Once done, what a keep-alive timer needs."""
+        return Idle(self.turn, self.wire, *self._offered) if self._offered else None
 
     def begin_round(self, streamed: bool) -> Splicer:
         expands = self.turn.dressing.expand and not self.turn.terms.observe
@@ -171,7 +174,7 @@ class Exchange:
         self.done = True
         self.keep(self._engine.enter(turn.inbound.tenant, terms, line, [row, *quotes], None if turn.aside else key))
         if standing.wait:
-            self.idle = Idle(turn, self.wire, row, offer, finished=turn.request.subagent and not reply.has_client_calls)
+            self._offered = row, offer, turn.request.subagent and not reply.has_client_calls
         return self.splicer.finish()
 
     def abort(self, why: str) -> None:

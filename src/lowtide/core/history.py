@@ -1,6 +1,7 @@
 """A request's messages, and the hash chain over them that keys the journal."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -31,7 +32,7 @@ class Chain(Struct, kw_only=True):
 
     def fields(self) -> dict[str, Any]:
         """Those of a `Chain` alone, not copied."""
-        return {name: getattr(self, name) for name in Chain.__struct_fields__}
+        return dict(zip(Chain.__struct_fields__, _of_chain(self), strict=True))
 
     def first(self, count: int) -> "Chain":
         return Chain(
@@ -50,6 +51,9 @@ class Chain(Struct, kw_only=True):
         self.hashes.append(hash)
         self.stamps.append(stamp)
         self.reasonings.append(stamp.reasoning)
+
+
+_of_chain = attrgetter(*Chain.__struct_fields__)
 
 
 class History(Chain):

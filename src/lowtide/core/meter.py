@@ -9,10 +9,10 @@ Args = TypeVarTuple("Args")
 
 
 class Meter:
-    """Unless `itemised`, the caller wants only the components' dollars, the sweeps and the lessons."""
+    """With no `timer` it is not `itemised`: the caller wants only net dollars, sweeps and lessons."""
 
-    def __init__(self, timer: Callable[[], float], itemised: bool = True) -> None:
-        self.timer, self.itemised = timer, itemised
+    def __init__(self, timer: Callable[[], float] | None) -> None:
+        self.timer, self.itemised = timer or float, timer is not None
         self.counts: dict[str, float] = defaultdict(float)
         self.detail: dict[str, Any] = {}
         self._accounts: list[tuple[Mapping[str, str], Mapping[str, float]]] = []

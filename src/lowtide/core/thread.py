@@ -125,7 +125,7 @@ class Thread:
 
     def add(self, step: Step) -> None:
         position, message, arrival = len(self.steps), step.message, step.arrival
-        self.steps.append(replace(step, sweeps=()))
+        self.steps.append(replace(step, sweeps=()) if step.sweeps else step)
         self.reasonings.append(message.stamp.reasoning)
         self.sizes.append(message.chars)
         self.weight += message.chars
@@ -179,18 +179,18 @@ class Thread:
                 chars=len(call.text),
                 fetched=in_rounds and call.name == EXPAND_TOOL,
             )
-        media = message.chars - sum(map(len, message.texts)) - sum(len(output.text) for output in message.outputs)
-        with_media = sum(output.blocks is not None for output in message.outputs)
+        media = 0
         for slot, output in enumerate(message.outputs):
             if asked := self._open.pop(output.call_id, None):
                 shown, call = edit.outputs.get(slot, output.text), asked.call
+                media = media or (_media_chars(message) if output.blocks else 0)
                 outputs.append(replace(output, call_id=call.id, text=shown))
                 self.items[call.id, "output"] = replace(
                     asked,
                     side="output",
                     position=position,
                     slot=-1 if in_rounds else slot,
-                    chars=len(shown) + (media // with_media if output.blocks else 0),
+                    chars=len(shown) + (media if output.blocks else 0),
                     shown=shown,
                     output=output,
                 )
@@ -230,3 +230,9 @@ class Thread:
         del self._ends[position:]
         before = self.tally.get(component, (0, 0))
         self.tally[component] = before[0] + acts, before[1] + chars
+
+
+def _media_chars(message: Message) -> int:
+    """What each output that holds more than text weighs besides."""
+    media = message.chars - sum(map(len, message.texts)) - sum(len(output.text) for output in message.outputs)
+    return media // sum(output.blocks is not None for output in message.outputs)

@@ -217,10 +217,10 @@ class Gateway:
         return owed
 
     def _rest(self, exchange: Exchange, send: Send) -> None:
-        if exchange.idle:
-            self._timers.start(exchange.idle, send)
+        if idle := exchange.idle():
+            self._timers.start(idle, send)
             if self._assistant:
-                self._assistant.after_reply(exchange.idle, send)
+                self._assistant.after_reply(idle, send)
 
     def _in_spare_time(self, turn: Turn) -> None:
         if work := turn.spare_time:

@@ -67,7 +67,7 @@ class Shaped(Struct, frozen=True):
     """Taken by each reducer that ran."""
 
 
-class Draft(Struct, frozen=True):
+class Draft(Struct, frozen=True, cache_hash=True):
     """What a tool printed, out of its envelope and part way down the chain."""
 
     text: str

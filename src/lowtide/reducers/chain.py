@@ -33,9 +33,7 @@ def shape(text: str, context: Context, reducers: Sequence[Reducer], timer: Calla
     done = 0
     for payload in payloads(text):
         if len(payload.text) >= MIN_CHARS:
-            first = text.count("\n", 0, payload.start) + 1
-            numbers = None if payload.quoted else range(first, first + payload.text.count("\n") + 2)
-            draft = run.settle(Draft(payload.text, payload.text, kind, numbers), payload)
+            draft = run.settle(Draft(payload.text, payload.text, kind, payload.numbers), payload)
             parts += text[done : payload.start], payload.encode(draft.text)
             leans_on += draft.leans_on
             done = payload.stop

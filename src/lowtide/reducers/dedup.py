@@ -29,8 +29,8 @@ class Dedup(Configured[Settings]):
         if size < self.settings.min_chars:
             return "too_small"
         probe = digest(text)
-        for earlier in recent(context, self.settings.max_age):
-            if not size <= len(earlier.original) <= 2 * size + WRAPPING or probe not in digests(earlier):
+        for earlier in recent(context, self.settings.max_age, size, 2 * size + WRAPPING):
+            if probe not in digests(earlier):
                 continue
             if any(payload.text == text for payload in payloads(earlier.original)) and not MARKER.search(earlier.shown):
                 if asked_again(context):

@@ -32,6 +32,8 @@ class Payload(Struct, frozen=True):
     start: int
     stop: int
     text: str
+    numbers: range | None = None
+    """Of its lines in the output, and of the line after them. None if it is quoted."""
     quoted: bool = False
     html_safe: bool = False
     """It is quoted as Jinja does it."""
@@ -66,4 +68,5 @@ def _between(output: str, start: int, stop: int) -> Iterator[Payload]:
             yield payload
     # Without its last newlines, an output reads the same whether or not a reminder follows it.
     if not wrappers and (text := output[start:stop].rstrip("\n")):
-        yield Payload(start, start + len(text), text)
+        first = output.count("\n", 0, start) + 1
+        yield Payload(start, start + len(text), text, range(first, first + text.count("\n") + 2))

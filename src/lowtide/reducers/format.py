@@ -12,7 +12,9 @@ from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.calls import target
 from lowtide.reducers.jsontext import DECODER, rewrite, squeeze
 
-OPENING = re.compile(r'(?:\A|[\n:=>])[ \t]*+(?=\{\s*+"|\[\s*+["{\[\d-])')
+OPENING = re.compile(r'(?:\A|[\n:=>])[ \t]*+(\{\s*+"|\[\s*+["{\[\d-])')
+BRACKET = re.compile(r'[{\[]\s*+["{\[\d\\-]')
+"""Both of the patterns beside it need one, and it is far quicker to look for."""
 PYTHON_STRING = re.compile(r"""='[{\[]\\n[^'\\\n]*+(?:\\[\\'nrt][^'\\\n]*+)*+'""")  # as in a logged SDK object
 JSON_FILE = re.compile(r"\w\.(?:json[c5]?|ipynb)\b(?!\()")
 NESTED = ('"{\\', '"[\\', '"[{')
@@ -29,7 +31,7 @@ class Format(Configured[Settings]):
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if refusal := keeps_layout(draft, context):
             return refusal
-        if "{" not in draft.text and "[" not in draft.text:
+        if not BRACKET.search(draft.text):
             return "no_match"
         text = rewrite(PYTHON_STRING.sub(_python_string, draft.text), OPENING, self._compact)
         return "no_match" if text == draft.text else draft.rearranged(text)

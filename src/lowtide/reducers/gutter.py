@@ -27,6 +27,8 @@ class Gutter(Configured[Settings]):
     lossless = True
 
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
+        if "\t" not in draft.text and "→" not in draft.text:
+            return "no_match"
         padded = "\n" + draft.text
         text, lines = PADDING.subn("\n", padded)
         if lines < self.settings.min_lines:

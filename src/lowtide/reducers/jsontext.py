@@ -25,14 +25,14 @@ def squeeze(document: str, string: Callable[[str], str] = str) -> str:
 
 
 def rewrite(text: str, opening: re.Pattern[str], edit: Callable[[str, Any], str | None]) -> str:
-    """Passes each JSON value that starts where `opening` ends to `edit`, as text and as parsed.
+    """Passes each JSON value that starts at the group of `opening` to `edit`, as text and as parsed.
 
     Where `edit` returns None, the search goes on inside the value.
     """
     parts: list[str] = []
     done, at, failures, budget = 0, 0, 0, 4 * len(text)
     while failures < MAX_FAILURES and budget > 0 and (found := opening.search(text, at)):
-        start = found.end()
+        start = found.start(1)
         try:
             value, stop = DECODER.raw_decode(text, start)
             edited = edit(text[start:stop], value)

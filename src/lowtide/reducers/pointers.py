@@ -4,6 +4,7 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, repeat
+from math import inf
 
 from lowtide.core.pure import pure
 from lowtide.reducers.base import Context, Earlier
@@ -17,13 +18,15 @@ POINTER = re.compile(r"\[lowtide: [^\n]{0,60}?same as ")
 FAILED_EDIT = re.compile(r"to replace not found|No replacement was performed|Failed to find|Could not find old")
 
 
-def recent(context: Context, turns: int) -> Iterator[Earlier]:
-    """The outputs of the last `turns` turns, latest first."""
-    oldest = context.turn - turns
+def recent(context: Context, turns: int, shortest: int = 0, longest: float = inf) -> list[Earlier]:
+    """The outputs of the last `turns` turns that have such a length, latest first."""
+    oldest, found = context.turn - turns, []
     for earlier in islice(reversed(context.earlier), MAX_OUTPUTS):
         if earlier.turn < oldest:
-            return
-        yield earlier
+            break
+        if shortest <= len(earlier.original) <= longest:
+            found.append(earlier)
+    return found
 
 
 def digests(earlier: Earlier) -> bytes:

@@ -40,6 +40,8 @@ _ORDER = (
 )
 
 REDUCERS: dict[str, Callable[[Any], Reducer]] = {reducer.name: reducer for reducer in _ORDER}
+LOOKING_BACK = (dedup.Dedup.name, xdedup.XDedup.name)
+"""No other reads `Context.earlier`."""
 
 PRESETS: dict[str, tuple[str, ...]] = {
     "safe": tuple(reducer.name for reducer in _ORDER if reducer.lossless),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import compress, count
 
+from lowtide.core.pure import pure
 from lowtide.reducers.textclean import STYLE
 
 NUMBERED = re.compile(r"^(?: {0,8}(\d{1,9})(?:→|\t|: ))?(.*)", re.MULTILINE)
@@ -36,11 +37,16 @@ def _seeds(lines: Sequence[object]) -> Iterator[tuple[object, ...]]:
     return zip(*(lines[skip:] for skip in range(SEED)), strict=False)
 
 
+@pure
+def _columns(text: str) -> list[tuple[str, ...]]:
+    return list(zip(*NUMBERED.findall(STYLE.sub("", text)), strict=True))
+
+
 class Listing:
     """A text's lines apart from their colours and line numbers, which differ between two views of one file."""
 
     def __init__(self, text: str) -> None:
-        self.numbers, lines = zip(*NUMBERED.findall(STYLE.sub("", text)), strict=True)
+        self.numbers, lines = _columns(text)
         self.lines: list[str | None] = list(lines)
 
     def counts_up(self, start: int, stop: int) -> bool:

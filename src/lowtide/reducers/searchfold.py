@@ -18,7 +18,8 @@ REVISION = r"(?:[\w/^~-]{1,100}+:(?!\d))?"
 MATCH = re.compile(rf"({REVISION}(?={NAME}*?[./][A-Za-z_]){NAME}{{1,400}}+):(\d+:.*)")
 CONTEXT = re.compile(rf"({NAME}{{1,400}}?\.[A-Za-z]\w{{0,9}})-(\d+-.*)")
 DIRECTORY = re.compile(rf"{NAME}{{1,400}}/(?={NAME}{{1,200}}+(?::|$))")
-HIT = re.compile(r"[:-]\d+[:-]")
+LEADS = re.compile(r"\n[^\s/]{0,510}?(?:/|[:-]\d++[:-])")
+"""A line whose first word has a slash or a line number. Nothing is folded without two."""
 NUMBERED = re.compile(r"\d+([:-])")
 DIGITS = re.compile(r"\d{1,9}")
 HEADING = re.compile(rf"{REVISION}{NAME}+:")
@@ -46,7 +47,7 @@ class SearchFold(Configured[Settings]):
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if draft.kind in ("source", "instructions") and not SEARCHER.search(target(context.call)):
             return "source"
-        if "/" not in draft.text and not HIT.search(draft.text):
+        if not (first := LEADS.search("\n" + draft.text)) or not LEADS.search(draft.text, first.end() - 1):
             return "no_match"
         lines = draft.text.split("\n")
         hits = [MATCH.match(line[:1000]) or CONTEXT.match(line[:1000]) for line in lines]

@@ -11,7 +11,7 @@ from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.format import keeps_layout
 from lowtide.reducers.jsontext import DECODER, rewrite, squeeze
 
-OPENING = re.compile(r'(?=\[\s*+\{\s*+")')
+OPENING = re.compile(r'(\[)\s*+\{\s*+"')
 KEY = re.compile(r"[\w.@$-]+")
 ROWS = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
 

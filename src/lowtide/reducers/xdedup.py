@@ -38,8 +38,9 @@ class XDedup(Configured[Settings]):
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if len(draft.text) < self.settings.min_chars:
             return "too_small"
+        if not (related := list(self._related(draft, context))):
+            return "no_match"
         probes = _probes(draft.text, min(MAX_PROBES, len(draft.text) // max(1, self.settings.min_run) + 1))
-        related = self._related(draft, context)
         scored = [(hits, e) for e in related if (hits := sum(map(digests(e).__contains__, probes)))]
         bases = [earlier for _, earlier in sorted(scored, key=lambda pair: -pair[0])[:MAX_BASES]]
         if not bases:
@@ -60,8 +61,8 @@ class XDedup(Configured[Settings]):
         names = files(context.call)[:MAX_FILES] if draft.kind == "source" else []
         tool = context.call and context.call.name
         budget = SEARCH_CHARS + 4 * len(draft.text)
-        for earlier in recent(context, self.settings.max_age):
-            if not self.settings.min_run <= len(earlier.original) <= budget:
+        for earlier in recent(context, self.settings.max_age, self.settings.min_run):
+            if len(earlier.original) > budget:
                 continue
             if (
                 any(map(target(earlier.call).__contains__, names))

@@ -255,16 +255,16 @@ class Index:
         self._hold_lines(item)
 
     def _hold_lines(self, item: Item) -> None:
-        text, holders, carried = _quotable(item), self._lines, self._carried
-        lines, owed = long_lines(text), 0
-        for key, chars in lines.items():
-            if key not in carried:
-                if key in holders:
-                    holders[key].owed_line_chars -= chars
-                owed += chars
-                holders[key] = item
-        item.owed_line_chars += owed
-        item.line_weight = min(len(text) / max(1, sum(lines.values())), 2.0)
+        text, holders = _quotable(item), self._lines
+        if not (lines := long_lines(text)):
+            return
+        item.line_weight = min(len(text) / sum(lines.values()), 2.0)
+        if not self._carried.isdisjoint(lines):
+            lines = {key: chars for key, chars in lines.items() if key not in self._carried}
+        for key in lines.keys() & holders.keys():
+            holders[key].owed_line_chars -= lines[key]
+        holders.update(dict.fromkeys(lines, item))
+        item.owed_line_chars = sum(lines.values())
 
     def _keep(self, texts: list[str]) -> None:
         """Notes names in text that is never swept."""

@@ -65,15 +65,17 @@ def _read(message: Json) -> Message:
             identity.append((block["id"], block["name"]))
             chars += len(calls[-1].text)
         elif kind == "tool_result":
-            parts = as_blocks(block.get("content"))
-            marks += filter(None, map(lifetime, parts))
-            outputs.append(output := _output(block, parts))
+            outputs.append(output := _output(block))
             identity.append((output.call_id, output.is_error, output.text, output.blocks))
-            chars += len(output.text) + MEDIA_CHARS * sum(p["type"] in ("image", "document") for p in parts)
+            chars += len(output.text)
+            for part in content if isinstance(content := block.get("content"), list) else ():
+                marks += filter(None, [lifetime(part)])
+                chars += MEDIA_CHARS * (part["type"] in ("image", "document"))
         else:
             identity.append((kind, block.get("id")) if role == "assistant" else unmarked(block))
             chars += MEDIA_CHARS if kind in ("image", "document") else len(strings(block))
-        marks += filter(None, [lifetime(block)])
+        if block.get("cache_control"):
+            marks.append(lifetime(block))
         chars += BLOCK_CHARS
         positions += kind != previous or kind not in ("tool_use", "tool_result")
         previous = kind
@@ -84,15 +86,14 @@ def _read(message: Json) -> Message:
     return Message(role, stamp, chars, positions, tuple(texts), tuple(calls), tuple(outputs))
 
 
-def _output(block: Json, parts: list[Json]) -> Output:
-    kinds = {part["type"] for part in parts}
-    return Output(
-        call_id=block["tool_use_id"],
-        text="\n".join(part["text"] for part in parts if part["type"] == "text"),
-        is_error=bool(block.get("is_error")),
-        blocks=canonical([unmarked(part) for part in parts]) if kinds - {"text"} else None,
-        pinned="tool_reference" in kinds or block.get("status") == "running",
-    )
+def _output(block: Json) -> Output:
+    text, blocks, pinned = block.get("content") or "", None, block.get("status") == "running"
+    if not isinstance(parts := text, str):
+        kinds = {part["type"] for part in parts}
+        text = "\n".join([part["text"] for part in parts if part["type"] == "text"])
+        blocks = canonical([unmarked(part) for part in parts]) if kinds - {"text"} else None
+        pinned |= "tool_reference" in kinds
+    return Output(block["tool_use_id"], text, bool(block.get("is_error")), blocks, pinned)
 
 
 def raw_blocks(content: Raw | None) -> list[Fields]:

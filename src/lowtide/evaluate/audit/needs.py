@@ -10,9 +10,10 @@ from lowtide.core.conversation import Call, Message, Output, Stamp, strings
 from lowtide.evaluate.logs import Recording
 from lowtide.sweep.coref import Key
 
-TOKEN = re.compile(r"\w{5,}", re.ASCII)
+MIN_WORD = 5
+WORDS_ONLY = bytes(byte if re.match(rb"\w", bytes([byte])) else ord(" ") for byte in range(256))
 FILE_NAME = re.compile(r"/([\w-]+\.[a-z]{1,4})\b", re.ASCII)
-DISTINCTIVE = re.compile(r"[\d_]|[a-z][A-Z]|[A-Z]{2}[a-z]")
+DISTINCTIVE = re.compile(rb"[\d_]|[a-z][A-Z]|[A-Z]{2}[a-z]")
 MIN_QUOTE = 20
 
 
@@ -55,10 +56,15 @@ def _quoted(call: Call) -> list[str]:
     return [line for line in map(str.strip, lines) if len(line) >= MIN_QUOTE]
 
 
+def _words(text: str) -> list[bytes]:
+    return text.encode().translate(WORDS_ONLY).split()
+
+
 def wanted(reply: Message) -> dict[str, bool]:
     """The names and lines in a reply, each with whether it is a line that an edit quotes."""
     text = "\n".join([*reply.texts, *[call.text for call in reply.calls]])
-    names = [*filter(DISTINCTIVE.search, dict.fromkeys(TOKEN.findall(text))), *FILE_NAME.findall(text)]
+    words = [word for word in dict.fromkeys(_words(text)) if len(word) >= MIN_WORD]
+    names = [*map(bytes.decode, filter(DISTINCTIVE.search, words)), *FILE_NAME.findall(text)]
     return dict.fromkeys(names, False) | {line: True for call in reply.calls for line in _quoted(call)}
 
 
@@ -70,15 +76,15 @@ class Needs:
         self._starts: list[int] = []
         self._items: list[tuple[Key, str, int]] = []
         self._position = 0
-        self._said: set[str] = set()
+        self._said: set[bytes] = set()
 
     def add(self, message: Message) -> list[Need]:
         """Returns what `message`, if it is a reply, takes from earlier tool inputs and outputs."""
         found = []
         for name in wanted(message) if message.role == "assistant" else ():
-            if name not in self._said and (at := self._text.rfind(text := name.encode())) >= 0:
+            if (text := name.encode()) not in self._said and (at := self._text.rfind(text)) >= 0:
                 found.append(Need(text, *self._items[bisect_right(self._starts, at) - 1]))
-        self._said.update(TOKEN.findall("\n".join(message.texts)))
+        self._said.update(_words("\n".join(message.texts)))
         for key, whole in items(message).items():
             self._starts.append(len(self._text))
             self._items.append((key, whole, self._position))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from lowtide.cache.idle import MARGIN
 from lowtide.cache.keepalive import Idle
 from lowtide.config import Config
 from lowtide.core import expand
@@ -20,7 +21,7 @@ from lowtide.evaluate.audit.needs import Need
 from lowtide.evaluate.audit.played import Played
 from lowtide.evaluate.audit.prompts import tokens
 from lowtide.evaluate.audit.provider import Billed, Provider
-from lowtide.evaluate.audit.reducing import Shared
+from lowtide.evaluate.audit.reducing import sharing
 from lowtide.evaluate.audit.script import Beat, Script
 from lowtide.evaluate.audit.store import Scratch
 from lowtide.sweep.coref import Key
@@ -82,15 +83,10 @@ class Replay:
     def __init__(self, script: Script, config: Config, lessons: Mapping[str, float]) -> None:
         self._script, self._provider, self._dialect = script, Provider(script), Played(script)
         self._inbound = Inbound(dialect=self._dialect, body=script.head, headers={}, tenant=LOCAL, upstream="replay")
-        self.engine = Engine(config, Scratch(lessons), float, itemised=False)  # its timer stands still
-        self.engine.arrivals.reducers = [
-            Shared(reducer, script.reduced.setdefault(getattr(config.components, reducer.name), {}))
-            for reducer in self.engine.arrivals.reducers
-        ]
+        self.engine = Engine(config, Scratch(lessons), None, sharing(config, script.reduced))
         self._history: History | None = None
         self._bill = Bill()
-        self._idle: Idle | None = None
-        self._sent: Sequence[Entry] = ()
+        self._last: Exchange | None = None
         self._swept_by: dict[Key, str] = {}
         self._fetched = bytearray()
         self._carried = _sums()
@@ -112,14 +108,16 @@ class Replay:
         return self._bill
 
     def _wait(self, until: float) -> None:
-        idle, self._idle = self._idle, None
-        while idle and (due := idle.due) is not None and due <= until and self._ping(idle, due):
+        if not (last := self._last) or until - last.turn.at < self._script.model.rules.cache_seconds - MARGIN:
+            return
+        idle = last.idle()
+        while idle and (due := idle.due) is not None and due <= until and self._ping(idle, last.turn.entries, due):
             pass
 
-    def _ping(self, idle: Idle, now: float) -> bool:
+    def _ping(self, idle: Idle, sent: Sequence[Entry], now: float) -> bool:
         if not (wire := idle.ping(self.engine, lambda: now)):
             return False
-        billed = self._provider.bill(wire.body, self._sent, now, now)
+        billed = self._provider.bill(wire.body, sent, now, now)
         self._bill.parts["pings"] += self._script.model.cost(billed.usage) or 0.0
         self._bill.pings += 1
         return idle.book(self.engine, now, billed.usage)
@@ -138,10 +136,9 @@ class Replay:
             billed=usage,
             cleared=billed.cleared,
         )
-        exchange = Exchange(self.engine, turn)
+        self._last = exchange = Exchange(self.engine, turn)
         exchange.begin_round(streamed=False)
         exchange.end_round()
-        self._idle, self._sent = exchange.idle, turn.entries
         for sweep in turn.new_sweeps:
             self._swept_by |= {(drop.call_id, drop.side): drop.component for drop in sweep.drops}
         rate = self._bill.charge(self._script, billed, beat.output)

@@ -70,7 +70,6 @@ class Script(Struct, frozen=True, kw_only=True):
     marked: Callable[..., bytes | None]
     edited: dict[tuple[Entry, bytes], bytes] = {}
     reduced: dict[object, Results] = {}
-    """By a reducer's settings."""
 
     def requests(self) -> Iterator[tuple[Beat, list[Entry]]]:
         history: list[Entry] = []
