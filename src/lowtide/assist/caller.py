@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from functools import partial
+from time import perf_counter
 
 from lowtide.assist import wires
 from lowtide.assist.books import Books
@@ -53,7 +54,7 @@ class Caller:
         self, job: Job, agents: Send, share: Callable[[Usage], Usage] = lambda usage: Usage()
     ) -> tuple[Outcome, Usage]:
         """`share` gives the part of the usage that is not this component's."""
-        until, timer = asyncio.get_running_loop().time() + job.budget.deadline_seconds, self._engine.meter().timer
+        until = asyncio.get_running_loop().time() + job.budget.deadline_seconds
         async with AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout_at(until):
@@ -63,10 +64,10 @@ class Caller:
                 objection = "store_down" if isinstance(problem, StoreDown) else "busy"
             if objection:
                 return Outcome(objection, made=False), Usage()
-            at, began = self._clock.now(), timer()
+            at, began = self._clock.now(), perf_counter()
             outcome, usage = await self._attempt(job, agents, until)
         shared = Usage() if usage == job.unanswered else share(usage)
-        await self._background.call(self._books.settle, job, at, timer() - began, usage, outcome, shared)
+        await self._background.call(self._books.settle, job, at, perf_counter() - began, usage, outcome, shared)
         return outcome, usage
 
     async def _attempt(self, job: Job, agents: Send, until: float) -> tuple[Outcome, Usage]:

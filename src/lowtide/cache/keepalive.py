@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from lowtide.assist.settings import SWEEP
 from lowtide.cache.idle import MARGIN, best_pings, long_lifetime_gain
 from lowtide.core.engine import DAY, Engine
-from lowtide.core.journal import encode
 from lowtide.core.ports import Row
 from lowtide.core.records import Offer
 from lowtide.core.turn import Turn
@@ -126,7 +125,7 @@ class Idle:
         standing = replace(standing, ping_usd=standing.ping_usd + cost, saved_usd=standing.saved_usd - cost)
         standing = replace(standing, pinged=standing.pinged or usage.input > 0)
         self.offer, self._refreshed, self._pings = replace(self.offer, standing=standing), at, self._pings + 1
-        row = self.refresh(at) if usage.input else replace(self._row, value=encode(self.offer))
+        row = self.refresh(at) if usage.input else replace(self._row, value=self.offer)
         usage, cost = (Usage(), 0.0) if self.observed else (usage, cost)
         line = books.line(turn, "ping", self.thread[1], usage, 0.0, cost)
         engine.record(self.thread[0], self.offer.terms, line, [row])
@@ -137,7 +136,7 @@ class Idle:
         alive = [entry for entry in self.offer.standing.entries if entry.expires > at]
         standing = replace(self.offer.standing, entries=forecast.after(alive, self._marks.items(), at))
         self.offer = replace(self.offer, standing=standing)
-        return replace(self._row, value=encode(self.offer))
+        return replace(self._row, value=self.offer)
 
     def _metered(self, engine: Engine, at: float) -> Turn:
         return replace(self.turn, at=at, meter=engine.meter())

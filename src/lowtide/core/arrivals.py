@@ -50,7 +50,7 @@ class Arrivals:
         elif last_reply < 0:
             thread.terms = self._first_terms(situation, batch)
         if last_reply < 0:
-            batch.rows.append(Row(history.keys[-1], "start", encode(thread.terms), "replace"))
+            batch.rows.append(Row(history.keys[-1], "start", thread.terms, "replace"))
         # What comes before the last reply has been seen by the model, so it stays as it is. Only a caller that asks
         # for a smaller body has it shaped all the same, where no reasoning is bound to it.
         unbound = situation.compacting and not (situation.bound and any(stamp.reasoning for stamp in history.stamps))
@@ -74,7 +74,7 @@ class Arrivals:
                 if continued and not position:
                     owed = continued.rounds.pending if continued.rounds else None
                     arrival = replace(arrival, owed=owed, continues=continued.stored_as)
-                batch.rows.append(Row(key, f"arrival:{stamp.reasoning}", encode(arrival)))
+                batch.rows.append(Row(key, f"arrival:{stamp.reasoning}", arrival))
             thread.add(Step(key, message, arrival, journal.sweeps(node) if node else ()))
         return replaces
 

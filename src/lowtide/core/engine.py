@@ -16,7 +16,7 @@ from lowtide.core import departure, journal
 from lowtide.core.advice import Advice, Consult
 from lowtide.core.arrivals import Arrivals, reducers_for
 from lowtide.core.history import History
-from lowtide.core.journal import Journal, Resumed, encode
+from lowtide.core.journal import Journal, Resumed
 from lowtide.core.meter import Meter
 from lowtide.core.ports import Batch, Line, Row, Store
 from lowtide.core.reader import Reader
@@ -211,5 +211,5 @@ def _is_aside(history: History) -> bool:
 
 def _sweep(situation: Situation, batch: Batch, sweep: Sweep) -> None:
     thread = situation.thread
-    batch.rows.append(Row(thread.steps[-1].key, f"sweep:{len(thread.steps[-1].sweeps)}", encode(sweep)))
+    batch.rows.append(Row(thread.steps[-1].key, f"sweep:{len(thread.steps[-1].sweeps)}", sweep))
     thread.sweep(sweep)

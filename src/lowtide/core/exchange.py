@@ -164,12 +164,12 @@ class Exchange:
         terms = named(turn.terms, key)
         line = self._line(terms, standing)
         offer = Offer(terms, books.with_line(standing, line), rounds)
-        row = Row(key, f"offer:{seen.stamp.reasoning}", encode(offer), "replace")
-        quotes = [Row(journal.link_key(quoted), "link", encode(terms), "replace") for quoted in links.left_by(seen)]
+        row = Row(key, f"offer:{seen.stamp.reasoning}", offer, "replace")
+        quotes = [Row(journal.link_key(quoted), "link", terms, "replace") for quoted in links.left_by(seen)]
         if turn.request.stored:
             quotes.append(Row(journal.link_key(reply.id.encode()), "held", row.value, "replace"))
             if (shown := self._rounds[0].reply.id) != reply.id:
-                alias = encode(replace(offer, stored_as=reply.id))
+                alias = replace(offer, stored_as=reply.id)
                 quotes.append(Row(journal.link_key(shown.encode()), "held", alias, "replace"))
         self.done = True
         self.keep(self._engine.enter(turn.inbound.tenant, terms, line, [row, *quotes], None if turn.aside else key))

@@ -5,9 +5,10 @@ It finds the thread that a request continues, reading only what it does not hold
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -21,17 +22,23 @@ from lowtide.core.thread import Step, Thread
 from lowtide.errors import StoreDown
 from lowtide.sweep import coref
 
+R = TypeVar("R", bound=Struct)
+
 NEAR = 8
 """A request usually extends a held thread by fewer messages than this."""
 RECENT_OFFERS = 2_000
 UNSAVED_BATCHES = 20_000
 
 encode = msgspec.json.Encoder().encode
-_arrival = msgspec.json.Decoder(Arrival).decode
-_offer = msgspec.json.Decoder(Offer).decode
-_rounds = msgspec.json.Decoder(Rounds).decode
-_sweep = msgspec.json.Decoder(Sweep).decode
-_terms = msgspec.json.Decoder(Terms).decode
+
+
+def _reader(kind: type[R]) -> Callable[[bytes | R], R]:
+    decode = msgspec.json.Decoder(kind).decode
+    return lambda value: decode(value) if isinstance(value, bytes) else value
+
+
+_arrival, _offer, _rounds = _reader(Arrival), _reader(Offer), _reader(Rounds)
+_sweep, _terms = _reader(Sweep), _reader(Terms)
 
 
 def link_key(quoted: bytes) -> bytes:
@@ -52,7 +59,7 @@ class _Found(Struct):
     borrowed: Thread | None = None
 
 
-def offer(node: dict[str, bytes], stamp: Stamp) -> Offer | None:
+def offer(node: dict[str, Any], stamp: Stamp) -> Offer | None:
     """What this very reply left. One whose reasoning the client has stripped is matched by the rest."""
     value = node.get(f"offer:{stamp.reasoning}")
     if value is None and node and not stamp.reasoning:
@@ -69,11 +76,11 @@ def cut_rounds(history: History, nodes: Nodes, position: int) -> Rounds | None:
     return None
 
 
-def start(node: dict[str, bytes]) -> Terms | None:
+def start(node: dict[str, Any]) -> Terms | None:
     return _terms(node["start"]) if "start" in node else None
 
 
-def arrival(node: dict[str, bytes], stamp: Stamp) -> Arrival | None:
+def arrival(node: dict[str, Any], stamp: Stamp) -> Arrival | None:
     """What was decided when the message first came, if it has come before."""
     value = node.get(f"arrival:{stamp.reasoning}")
     if value is None and node and f"offer:{stamp.reasoning}" not in node:
@@ -81,14 +88,14 @@ def arrival(node: dict[str, bytes], stamp: Stamp) -> Arrival | None:
     return _arrival(value) if value else None
 
 
-def sweeps(node: dict[str, bytes]) -> tuple[Sweep, ...]:
+def sweeps(node: dict[str, Any]) -> tuple[Sweep, ...]:
     found: list[Sweep] = []
     while value := node.get(f"sweep:{len(found)}"):
         found.append(_sweep(value))
     return tuple(found)
 
 
-def _agrees(step: Step, node: dict[str, bytes]) -> bool:
+def _agrees(step: Step, node: dict[str, Any]) -> bool:
     kinds = [slot.partition(":")[0] for slot in node]
     return "arrival" in kinds and kinds.count("sweep") == len(step.sweeps)
 
@@ -126,7 +133,7 @@ class Journal:
         self._lock = threading.Lock()
         self._held: OrderedDict[bytes, Thread] = OrderedDict()
         self._held_bytes = 0
-        self._recent: OrderedDict[bytes, dict[str, bytes]] = OrderedDict()
+        self._recent: OrderedDict[bytes, dict[str, Any]] = OrderedDict()
         """The latest offers, so that a held thread can go on while the store is down."""
         self._unsaved: list[Batch] = []
         self._flushing = threading.Lock()

@@ -10,14 +10,15 @@ from lowtide.dialects.base import Usage
 LOCAL = "local"
 """The tenant of a proxy that has no access tokens."""
 
-Nodes = dict[bytes, dict[str, bytes]]
-"""Journal rows by key, then by slot."""
+Nodes = dict[bytes, dict[str, Any]]
+"""The values of journal rows by key, then by slot."""
 
 
 class Row(Struct, frozen=True):
     key: bytes
     slot: str
-    value: bytes
+    value: bytes | Struct
+    """A record comes back as its JSON, or from memory as it is."""
     on_conflict: str = "fail"
     """"fail", "keep" or "replace"."""
 

@@ -57,7 +57,8 @@ class SqlStore(Database):
                 moved = {**owner, "thread": batch.thread, "at": batch.now, "tip": batch.tip}
                 steps[sql.put_thread][tenant, batch.thread, len(steps[sql.put_thread])] = moved
             for row in batch.rows:
-                values = {**owner, "key": row.key, "slot": row.slot, "value": row.value}
+                value = row.value if isinstance(row.value, bytes) else _json(row.value)
+                values = {**owner, "key": row.key, "slot": row.slot, "value": value}
                 steps[sql.put_row[row.on_conflict]][tenant, row.key, row.slot] = values
             for id, value in _packed(batch.originals) if batch.originals else ():
                 values = {**owner, "id": id, "at": batch.now, "value": value}

@@ -108,8 +108,8 @@ class Replay:
         return self._bill
 
     def _wait(self, until: float) -> None:
-        if not (last := self._last) or until - last.turn.at < self._script.model.rules.cache_seconds - MARGIN:
-            return
+        if not (last := self._last) or until - last.turn.at + MARGIN < min(last.turn.breakpoints.all.values() or [0]):
+            return  # nothing can be due
         idle = last.idle()
         while idle and (due := idle.due) is not None and due <= until and self._ping(idle, last.turn.entries, due):
             pass
