@@ -39,7 +39,7 @@ OPENAI_HEADERS = ("authorization", "api-key")
 
 def provider_of(path: str, headers: Mapping[str, str]) -> str:
     """For a path with no provider in front of it. A key that names its provider goes to no other, whatever the path."""
-    credentials = " ".join(headers.get(name, "") for name in ("authorization", "x-api-key"))
+    credentials = f"{headers.get('authorization', '')} {headers.get('x-api-key', '')}"
     for provider, key in KEYS.items():
         if key.search(credentials):
             return provider

@@ -19,6 +19,7 @@ Fields = dict[str, Raw]
 _MASK = "\ufdd0\ufdd1".encode()
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|\\u(d[89a-f][0-9a-f]{2})", re.IGNORECASE)
 _MASKED = re.compile(_MASK + rb"([dD][89a-fA-F][0-9a-fA-F]{2})")
+_HAS_ELEMENTS = re.compile(rb"\[\s*+[^\]]")
 _EVENT_END = re.compile(rb"\n\r?\n")
 _DATA = re.compile(rb"^data: *(.*)", re.MULTILINE)
 
@@ -131,11 +132,18 @@ def count(holder: Any, *path: str) -> int:
     """A count of tokens that a provider reports, or 0 for anything else: one bad figure would spoil every total."""
     for name in path:
         holder = holder.get(name) if isinstance(holder, dict) else None
-    return int(holder) if isinstance(holder, int | float) and 0 <= holder < MAX_COUNT else 0
+    return int(holder) if isinstance(holder, (int, float)) and 0 <= holder < MAX_COUNT else 0
 
 
 def array(entries: Iterable[bytes | Raw]) -> Raw:
     return Raw(b"[%b]" % b",".join(entries))
+
+
+def prepended(first: bytes | Raw, fields: Fields, name: str) -> Raw:
+    """The list `name` with one more element in front. The others are not read."""
+    if _HAS_ELEMENTS.match(known := memoryview(fields.get(name, NULL))):
+        return Raw(b"".join((b"[", first, b",", known[1:])))
+    return array([first, *field(fields, name, list[Raw], [])])
 
 
 def assemble(fields: Fields, name: str, entries: Sequence[bytes | Raw]) -> bytes:

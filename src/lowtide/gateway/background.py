@@ -5,7 +5,7 @@ import logging
 from _thread import LockType
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Lock, Thread
@@ -21,6 +21,8 @@ Args = TypeVarTuple("Args")
 
 THREADS = 8
 """They take turns on one interpreter, so more would only cover more waits on the store, and each keeps its own heap."""
+QUIET_SECONDS = 0.001
+"""After so long without a job, the loop has seen to all else, and the next job need not wait for its turn."""
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +53,7 @@ class Background:
         self._free: list[_Worker] = []
         """The last to finish is the first to be used: its memory is still in the processor's cache."""
         self._waiting: deque[_Job] = deque()
-        self._starting = False
+        self._starting, self._quiet_from = False, 0.0
 
     @property
     def idle(self) -> bool:
@@ -65,8 +67,20 @@ class Background:
             self._free.insert(0, worker)
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Job(partial(function, *args), future))
-        self._start_soon()
+        if self._starting or monotonic() < self._quiet_from:
+            self._start_soon()
+        else:
+            self._start()
         return future
+
+    async def within(self, seconds: float, function: Callable[[*Args], T], *args: *Args) -> T:
+        """As `call`, but raises `TimeoutError`. The work may still finish after that."""
+        future = self.call(function, *args)
+        try:
+            async with nullcontext() if future.done() else asyncio.timeout(seconds):
+                return await future
+        finally:
+            del future  # as in `_run`
 
     def _start_soon(self) -> None:
         if self._waiting and self._free and not self._starting:
@@ -80,6 +94,7 @@ class Background:
                 self._attend(self._free.pop(), job)
             if monotonic() >= until:
                 break
+        self._quiet_from = monotonic() + QUIET_SECONDS
         self._start_soon()
 
     def _attend(self, worker: _Worker, job: _Job) -> None:

@@ -157,11 +157,9 @@ class Gateway:
         decide = partial(self.engine.open, inbound, self.clock.now(), refused=refused)
         async with self._heavy if len(inbound.body) > HEAVY_BYTES else nullcontext():
             try:
-                async with asyncio.timeout(self.config.deadline_seconds):
-                    turn = await self.background.call(decide)
+                turn = await self.background.within(self.config.deadline_seconds, decide)
             except TimeoutError:  # the stalled attempt may still finish, but only the first to commit counts
-                async with asyncio.timeout(4 * self.config.deadline_seconds):
-                    turn = await self.background.call(decide, "deadline")
+                turn = await self.background.within(4 * self.config.deadline_seconds, decide, "deadline")
         books.count_latency(turn, 1000 * (time.perf_counter() - began))
         for thread in () if turn.aside else (turn.terms.thread, turn.replaces):
             self._timers.cancel((inbound.tenant, thread))
@@ -180,8 +178,8 @@ class Gateway:
                             body = b"".join([chunk async for chunk in chunks])
                         else:
                             start = _typed(start, exchange.wire)
-                            splicer = exchange.begin_round(start.streamed)
-                            if start.streamed and not streaming:
+                            splicer = exchange.begin_round(streamed := start.streamed)
+                            if streamed and not streaming:
                                 streaming = True
                                 yield start
                             async for chunk in chunks:

@@ -41,8 +41,8 @@ def _token(request: web.Request) -> str:
     """A browser repeats a Basic login by itself, whichever page asks, so that counts on the dashboard alone."""
     if token := request.headers.get(HEADER, "").strip():
         return token
-    for value in (request.headers.get(name, "") for name in KEY_HEADERS):
-        if PREFIX in value:
+    for name in KEY_HEADERS:
+        if PREFIX in (value := request.headers.get(name, "")):
             return value[value.index(PREFIX) :].strip()
     return _password(request.headers.get("authorization", "")) if on_dashboard(request) else ""
 
@@ -70,7 +70,7 @@ def with_key(request: web.Request, sent: dict[str, str], provider: str, shareabl
     if PREFIX in request.raw_path:
         raise Denied(400, f"an access token goes in the header {HEADER}, never in the URL")
     kept = {name: value for name, value in sent.items() if PREFIX not in value and PREFIX not in _password(value)}
-    as_key = any(PREFIX in sent.get(name, "") for name in KEY_HEADERS)
+    as_key = len(kept) < len(sent) and any(PREFIX in sent.get(name, "") for name in KEY_HEADERS)
     if not as_key or any(kept.get(name) for name in KEY_HEADERS):
         return kept
     if not (key := getattr(request.app[GATEWAY].config, f"{provider}_gateway_key")):

@@ -48,7 +48,7 @@ async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Lets in those who may come, and words each refusal for its reader. It needs only `GATEWAY` on the app."""
     try:
         # A rebound name brings no token with it, so where one is needed any name will do.
-        hosts = None if access.needs_token(request.app) else request.app[GATEWAY].config.allowed_hosts
+        hosts = None if access.needs_token(app := request.app) else app[GATEWAY].config.allowed_hosts
         if objection := guard.objection(request, hosts):
             raise access.Denied(403, objection)
         if request.match_info.handler is not own.health:
@@ -59,6 +59,8 @@ async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
     except StoreDown as problem:
         log.warning("the store is down: %s", problem)
         status, message = 503, f"the store is down: {problem}" if request.get(ADMIN) else "the store is down"
+    finally:
+        load.release(request)
     if status == 401 and access.on_dashboard(request):
         return web.Response(status=401, text=f"lowtide: {message}\n", headers={"WWW-Authenticate": CHALLENGE})
     response = refuse(ERRORS[locate(request)[0]], status, message)
@@ -74,7 +76,7 @@ def create_app(
     upstream: Upstream | None = None,
     file: Path | None = None,
 ) -> web.Application:
-    app = web.Application(middlewares=[admit, load.release])
+    app = web.Application(middlewares=[admit])
     app[load.LOAD] = load.Load()
     app[GATEWAY] = Gateway(config, store, clock or WallClock())
     app[UPSTREAM] = upstream or Upstream(config)

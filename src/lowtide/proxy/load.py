@@ -2,7 +2,6 @@
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from aiohttp.typedefs import Handler
 from msgspec import Struct
 
 from lowtide.gateway.compact import MAX_BODY
@@ -21,14 +20,11 @@ LOAD = web.AppKey("load", Load)
 _SHARE = web.RequestKey("share", Load)
 
 
-@web.middleware
-async def release(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    finally:
-        if share := request.get(_SHARE):
-            request.app[LOAD].requests -= share.requests
-            request.app[LOAD].size -= share.size
+def release(request: web.Request) -> None:
+    """Its response has ended."""
+    if share := request.get(_SHARE):
+        load = request.app[LOAD]
+        load.requests, load.size = load.requests - share.requests, load.size - share.size
 
 
 async def take_body(request: web.Request) -> bytes:

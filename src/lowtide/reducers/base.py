@@ -35,7 +35,7 @@ class Earlier(Struct):
     turn: int
     call_id: str
     digests: bytes = b""
-    """Filled in by `pointers.digests`."""
+    """Filled in by `pointers.holding`."""
 
 
 class Context(Struct, frozen=True):

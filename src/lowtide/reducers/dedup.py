@@ -8,7 +8,7 @@ from lowtide.core.markers import MARKER
 from lowtide.core.settings import Section
 from lowtide.reducers.base import Configured, Context, Draft, Reason
 from lowtide.reducers.envelope import payloads
-from lowtide.reducers.pointers import asked_again, digest, digests, pointer, recent
+from lowtide.reducers.pointers import asked_again, digest, holding, pointer, recent
 
 WRAPPING = 2000
 """How much a client's header and reminders may add to an output."""
@@ -28,10 +28,7 @@ class Dedup(Configured[Settings]):
         text, size = draft.original, len(draft.original)
         if size < self.settings.min_chars:
             return "too_small"
-        probe = digest(text)
-        for earlier in recent(context, self.settings.max_age, size, 2 * size + WRAPPING):
-            if probe not in digests(earlier):
-                continue
+        for _, earlier in holding(recent(context, self.settings.max_age, size, 2 * size + WRAPPING), [digest(text)]):
             if any(payload.text == text for payload in payloads(earlier.original)) and not MARKER.search(earlier.shown):
                 if asked_again(context):
                     return "asked_again"

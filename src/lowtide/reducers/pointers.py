@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat
 from math import inf
 
@@ -29,15 +29,19 @@ def recent(context: Context, turns: int, shortest: int = 0, longest: float = inf
     return found
 
 
-def digests(earlier: Earlier) -> bytes:
-    """The `digest` of all that a tool printed, and of each `bare` line: a small fraction of the text to search."""
-    if not earlier.digests:
-        earlier.digests = _digests(earlier.original)
-    return earlier.digests
+def holding(outputs: Sequence[Earlier], probes: Iterable[bytes]) -> list[tuple[int, Earlier]]:
+    """Those of `outputs` that hold some of the digests in `probes`, each with how many. Most often none does."""
+    for earlier in outputs:
+        earlier.digests = earlier.digests or _digests(earlier.original)
+    together = b"".join([earlier.digests for earlier in outputs])
+    if not (held := list(filter(together.__contains__, probes))):
+        return []
+    return [(hits, earlier) for earlier in outputs if (hits := sum(map(earlier.digests.__contains__, held)))]
 
 
 @pure
 def _digests(output: str) -> bytes:
+    """The `digest` of all that a tool printed, and of each `bare` line: a small fraction of the text to search."""
     texts = [payload.text for payload in payloads(output)]
     lines = STYLE.sub("", "\n".join(texts)).split("\n")
     return array("q", map(hash, chain(texts, bare(lines)))).tobytes()

@@ -1,6 +1,5 @@
 """A re-read or a re-run shows what changed, and points to the earlier output for the rest."""
 
-from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta
@@ -12,7 +11,7 @@ from lowtide.reducers.base import Configured, Context, Draft, Earlier, Reason
 from lowtide.reducers.calls import files, target
 from lowtide.reducers.cuts import Cut, hide
 from lowtide.reducers.envelope import payloads
-from lowtide.reducers.pointers import asked_again, bare, digest, digests, pointer, recent
+from lowtide.reducers.pointers import asked_again, bare, digest, holding, pointer, recent
 from lowtide.reducers.repeats import Listing
 
 MAX_PROBES = 8
@@ -38,13 +37,12 @@ class XDedup(Configured[Settings]):
     def reduce(self, draft: Draft, context: Context) -> Draft | Reason:
         if len(draft.text) < self.settings.min_chars:
             return "too_small"
-        if not (related := list(self._related(draft, context))):
+        if not (related := self._related(draft, context)):
             return "no_match"
         probes = _probes(draft.text, min(MAX_PROBES, len(draft.text) // max(1, self.settings.min_run) + 1))
-        scored = [(hits, e) for e in related if (hits := sum(map(digests(e).__contains__, probes)))]
-        bases = [earlier for _, earlier in sorted(scored, key=lambda pair: -pair[0])[:MAX_BASES]]
-        if not bases:
+        if not (scored := holding(related, probes)):
             return "no_match"
+        bases = [earlier for _, earlier in sorted(scored, key=lambda pair: -pair[0])[:MAX_BASES]]
         if asked_again(context):
             return "asked_again"
         cuts = [
@@ -56,11 +54,11 @@ class XDedup(Configured[Settings]):
             return "no_match"
         return result
 
-    def _related(self, draft: Draft, context: Context) -> Iterator[Earlier]:
+    def _related(self, draft: Draft, context: Context) -> list[Earlier]:
         """A file is compared only with views of itself: a model cannot edit one file by quoting its sibling."""
         names = files(context.call)[:MAX_FILES] if draft.kind == "source" else []
         tool = context.call and context.call.name
-        budget = SEARCH_CHARS + 4 * len(draft.text)
+        budget, related = SEARCH_CHARS + 4 * len(draft.text), []
         for earlier in recent(context, self.settings.max_age, self.settings.min_run):
             if len(earlier.original) > budget:
                 continue
@@ -70,7 +68,8 @@ class XDedup(Configured[Settings]):
                 else tool == (earlier.call and earlier.call.name)
             ):
                 budget -= len(earlier.original)
-                yield earlier
+                related.append(earlier)
+        return related
 
 
 @pure

@@ -77,7 +77,7 @@ class Database:
             connection.commit()
 
     @contextmanager
-    def cursor(self) -> Iterator[DBAPICursor]:
+    def cursor(self, writes: bool = False) -> Iterator[DBAPICursor]:
         """One transaction on the driver's own cursor."""
         driver, at_hand, connection = self.engine.dialect.loaded_dbapi, self._at_hand, None
         try:
@@ -85,11 +85,17 @@ class Database:
                 connection = at_hand.pop()
             except IndexError:
                 connection = self.engine.raw_connection()
-            yield connection.cursor()
-            connection.commit()
-            if self._local:
-                at_hand.append(connection)
-                connection = None
+            cursor = connection.cursor()
+            if not self._local:
+                yield cursor
+                return connection.commit()
+            if writes:  # the driver would compile its own BEGIN and COMMIT anew each time
+                cursor.execute("BEGIN")
+            yield cursor
+            if writes:
+                cursor.execute("COMMIT")
+            at_hand.append(connection)
+            connection = None
         except driver.IntegrityError as error:
             raise Conflict from error
         except (driver.Error, SQLAlchemyError) as error:

@@ -4,7 +4,7 @@ Removing S tokens for T more turns, at the price of writing W cached tokens agai
 S·T·read > W·(write - read), after the expected cost of fetching some of them back.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from operator import itemgetter
 
@@ -69,22 +69,33 @@ class Planner(Struct, frozen=True, kw_only=True):
         gains = enumerate(accumulate(map(self.gain, options)))
         return self._judge(options, {at: gain - rewrite for at, gain in gains if options[at].can_end})
 
-    def may_sweep(self, items: Iterable[Item]) -> bool:
-        """False if no choice among `items`, latest first, would be swept even if it left nothing and risked nothing."""
+    def hopeless(self, items: Sequence[Item]) -> str:
+        """Why no choice among `items` would be swept even if it left nothing and risked nothing, or "".
+
+        It needs no evidence, so it spares most warm turns the index and the estimates.
+        """
         if self.pressed or self.tier or self.allowance:
-            return True
-        forecast, idle = self.forecast, self.turn - self.settings.keep_turns
+            return ""
+        forecast, idle, reason = self.forecast, self.turn - self.settings.keep_turns, "small_batch"
         least, saved, carried = self.min_batch_frac * forecast.tokens, 1.0, 0.0  # one token is for rounding
-        for item in items:
+        for item in reversed(items):
             saved += (tokens := item.chars / forecast.ratio)
             carried += tokens * (idle - item.turn)
-            if saved >= least and self._overdue(carried, forecast.rewritten(item.position) - saved):
-                return True
-        return False
+            if saved >= least:
+                if self._overdue(carried, forecast.rewritten(item.position) - saved):
+                    return ""
+                pays = reason == "too_early" or saved * self._carrying > self._rewrite(item.position)
+                reason = "too_early" if pays else "cannot_repay"
+        return reason if items else "no_candidates"
+
+    @property
+    def _carrying(self) -> float:
+        """Dollars to write a token and read it from then on."""
+        return self.rates.written + self.turns_left * self.rates.read
 
     def gain(self, option: Option) -> float:
         """Dollars saved by dropping one item from a prompt that is being written anyway."""
-        saved = option.saved_chars / self.forecast.ratio * (self.rates.written + self.turns_left * self.rates.read)
+        saved = option.saved_chars / self.forecast.ratio * self._carrying
         return saved if self.pressed else saved - self.settings.caution * self._risk(option)
 
     def _risk(self, option: Option) -> float:

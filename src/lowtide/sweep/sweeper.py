@@ -93,9 +93,10 @@ def _plan(situation: Situation, config: Config, cached: bool, too_long: bool) ->
     every = max(1, thread.turn // 100) if planner.pressed else max(WARM_EVERY, thread.turn // 20)
     if not (cold or too_long) and thread.turn % every:
         return None, Decision("not_due")
-    items = old(thread, settings, settings.min_chars if method == "rewrite" and not situation.advice else 0)
-    if not (situation.meter.itemised or situation.advice or planner.may_sweep(reversed(items))):
-        return None, Decision("not_due")  # nobody will read the figures of the decline
+    asks = SWEEP in situation.active  # its verdicts cover small items too, and may come with an allowance
+    items = old(thread, settings, settings.min_chars if method == "rewrite" and not asks else 0)
+    if not asks and (reason := planner.hopeless(items)):
+        return None, Decision(reason)
     found = gather(thread, items, situation.active, config, planner.pressed)
     if situation.advice:
         found, planner = situation.advice.weigh(situation, found, planner)

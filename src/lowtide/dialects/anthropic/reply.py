@@ -63,7 +63,7 @@ class _Splicer:
                 if answerable and self.hides(b)
             ),
             has_client_calls=any(block.get("type") == "tool_use" for block in visible),
-            usage=_usage(first_usage) if _usage(first_usage).input else billed,
+            usage=first if first_usage and (first := _usage(first_usage)).input else billed,
             billed=sum(compactions, billed),
             cleared=sum(count(edit, "cleared_tool_uses") for edit in applied),
             reasoning_lost=sum(t.get("type") == "thinking_dropped" for t in message.get("input_transformations") or []),

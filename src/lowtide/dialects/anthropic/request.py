@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from lowtide.core import expand_tool
@@ -22,12 +22,12 @@ from lowtide.dialects.base import Clearing, Dressing, Entry, Head, Headers, Refu
 from lowtide.dialects.wire import (
     Fields,
     Split,
-    array,
     assemble,
     canonical,
     dumps,
     field,
     loads,
+    prepended,
     raw,
     readable,
     split,
@@ -121,7 +121,7 @@ def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wi
     if dressing.mark_head or dressing.unmark_head or dressing.lifetime or dressing.split:
         _dress_head(fields, dressing)
     if dressing.expand:  # first, because clients append to the list
-        fields["tools"] = array([EXPAND, *field(fields, "tools", list[Raw], [])])
+        fields["tools"] = prepended(EXPAND, fields, "tools")
     if dressing.clearing and "compaction" not in fields:
         management = field(fields, "context_management", Json, {})
         edits = [*(management.get("edits") or []), _clearing_edit(dressing.clearing, dressing.calls)]

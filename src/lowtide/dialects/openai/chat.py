@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from lowtide.core.conversation import Call, Message, strings
@@ -10,7 +9,7 @@ from lowtide.dialects.base import Answer, Dressing, Edit, Entry, Headers, Reques
 from lowtide.dialects.openai import content
 from lowtide.dialects.openai import request as shared
 from lowtide.dialects.openai.content import ROLES, Json, Reading, as_entry, elements
-from lowtide.dialects.wire import Split, array, assemble, field, loads, raw, readable, split
+from lowtide.dialects.wire import Split, assemble, field, loads, prepended, raw, readable, split
 
 EXPAND = raw({"type": "function", "function": shared.EXPAND})
 SIGNED = ("reasoning_details", "thinking_blocks")
@@ -34,7 +33,7 @@ def parse(body: bytes, headers: Headers, parts: Split | None = None) -> Request:
 def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
     fields = dict(request.fields)
     if dressing.expand:  # first, because clients append to the list
-        fields["tools"] = array([EXPAND, *field(fields, "tools", list[Raw], [])])
+        fields["tools"] = prepended(EXPAND, fields, "tools")
     if dressing.ask_usage:
         fields["stream_options"] = raw(field(fields, "stream_options", Json, {}) | {"include_usage": True})
     return Wire(assemble(fields, "messages", [*request.preamble, *entries]), request.headers)

@@ -11,7 +11,19 @@ from lowtide.dialects.openai import request as shared
 from lowtide.dialects.openai.content import LIFETIMES, Json, as_entry, elements
 from lowtide.dialects.openai.items import from_model
 from lowtide.dialects.openai.request import Kind
-from lowtide.dialects.wire import Fields, Split, array, assemble, dumps, field, loads, raw, readable, split, unmask
+from lowtide.dialects.wire import (
+    Fields,
+    Split,
+    assemble,
+    dumps,
+    field,
+    loads,
+    prepended,
+    raw,
+    readable,
+    split,
+    unmask,
+)
 from lowtide.economics.models import rules_of
 
 EXPAND = {"type": "function", **shared.EXPAND, "strict": False}
@@ -64,7 +76,7 @@ def render(request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wi
         if preamble and (declared := _with_expand(b",".join(preamble))):
             preamble = [declared]
         else:
-            fields["tools"] = array([dumps(EXPAND), *field(fields, "tools", list[Raw], [])])
+            fields["tools"] = prepended(dumps(EXPAND), fields, "tools")
     if dressing.continues:
         fields["previous_response_id"] = raw(dressing.continues)
     if dressing.lifetime:
