@@ -65,8 +65,12 @@ class Reader:
     ) -> History:
         """The history of a parsed request. It takes over `start`, the chain of its first messages."""
         start = start or Chain(root=_root(tenant, dialect, request))
-        history = History(tenant, dialect, request, elided, **start.fields())
-        seed, count = salt(start.root), len(request.entries) + (elided.stop - 2 if elided else 0)
+        return self.extend(History(tenant, dialect, request, elided, **start.fields()))
+
+    def extend(self, history: History) -> History:
+        """Adds to its chain the entries of its request that are not on it yet."""
+        elided = history.elided
+        seed, count = salt(history.root), len(history.request.entries) + (elided.stop - 2 if elided else 0)
         for position in range(len(history.keys), count):
             hash = xxh3_128_digest(history.entry(position), seed)
             if (stamp := self._stamps.get(hash)) is None:

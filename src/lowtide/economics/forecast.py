@@ -84,19 +84,15 @@ class Forecast(Struct, frozen=True):
     entries: Sequence[CacheEntry] = ()
     """Those that are known from earlier replies."""
 
-    def tokens_to(self, position: int | None) -> int:
-        if position is None:
-            return 0
+    def tokens_to(self, position: int) -> int:
         chars = self.head_chars + (self.ends[position] if position > HEAD else 0)
         return round(self.tokens * chars / (self.head_chars + self.ends[-1] or 1))
 
-    def entry_before(self, position: int) -> int | None:
-        return self.live[before - 1] if (before := bisect_left(self.live, position)) else None
-
     @property
     def cached(self) -> int:
-        return self.tokens_to(self.live[-1] if self.live else None)
+        return self.tokens_to(self.live[-1]) if self.live else 0
 
     def rewritten(self, position: int) -> int:
         """The cached tokens that an edit at `position` makes unreadable."""
-        return self.cached - self.tokens_to(self.entry_before(position))
+        before = bisect_left(self.live, position)
+        return self.cached - (self.tokens_to(self.live[before - 1]) if before else 0)

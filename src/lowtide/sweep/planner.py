@@ -76,15 +76,15 @@ class Planner(Struct, frozen=True, kw_only=True):
         """
         if self.pressed or self.tier or self.allowance:
             return ""
-        forecast, idle, reason = self.forecast, self.turn - self.settings.keep_turns, "small_batch"
+        forecast, rates, idle, reason = self.forecast, self.rates, self.turn - self.settings.keep_turns, "small_batch"
         least, saved, carried = self.min_batch_frac * forecast.tokens, 1.0, 0.0  # one token is for rounding
         for item in reversed(items):
             saved += (tokens := item.chars / forecast.ratio)
             carried += tokens * (idle - item.turn)
             if saved >= least:
-                if self._overdue(carried, forecast.rewritten(item.position) - saved):
+                if self._overdue(carried, (unreadable := forecast.rewritten(item.position)) - saved):
                     return ""
-                pays = reason == "too_early" or saved * self._carrying > self._rewrite(item.position)
+                pays = reason == "too_early" or saved * self._carrying > unreadable * (rates.written - rates.read)
                 reason = "too_early" if pays else "cannot_repay"
         return reason if items else "no_candidates"
 

@@ -12,7 +12,6 @@ from lowtide.config import Config
 from lowtide.core import expand
 from lowtide.core.engine import Engine
 from lowtide.core.exchange import Exchange
-from lowtide.core.history import History
 from lowtide.core.markers import original_id
 from lowtide.core.ports import LOCAL
 from lowtide.core.turn import Inbound
@@ -82,9 +81,11 @@ class Replay:
 
     def __init__(self, script: Script, config: Config, lessons: Mapping[str, float]) -> None:
         self._script, self._provider, self._dialect = script, Provider(script), Played(script)
-        self._inbound = Inbound(dialect=self._dialect, body=script.head, headers={}, tenant=LOCAL, upstream="replay")
         self.engine = Engine(config, Scratch(lessons), None, sharing(config, script.reduced))
-        self._history: History | None = None
+        self._history = history = self.engine.read.follow(LOCAL, self._dialect, self._dialect.head)
+        self._inbound = Inbound(
+            dialect=self._dialect, body=script.head, headers={}, tenant=LOCAL, upstream="replay", history=history
+        )
         self._bill = Bill()
         self._last: Exchange | None = None
         self._swept_by: dict[Key, str] = {}
@@ -124,8 +125,9 @@ class Replay:
 
     def _turn(self, beat: Beat, entries: Sequence[Entry]) -> None:
         dialect = self._dialect
-        self._history = self.engine.read.follow(LOCAL, dialect, replace(dialect.head, entries=entries), self._history)
-        turn = self.engine.open(replace(self._inbound, history=self._history), beat.at)
+        self._history.request = replace(dialect.head, entries=entries)
+        self.engine.read.extend(self._history)
+        turn = self.engine.open(self._inbound, beat.at)
         billed = self._provider.bill(turn.wire.body, turn.entries, beat.at, beat.cached_at)
         usage = replace(billed.usage, output=beat.output)
         dialect.reply = Reply(
