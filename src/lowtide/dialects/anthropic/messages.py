@@ -37,8 +37,12 @@ def unmarked(block: Json) -> Json:
 
 
 def read(entry: Entry) -> Message:
+    return interpret(loads(entry, Json))
+
+
+def interpret(message: Json) -> Message:
     with readable("a message"):
-        return _read(loads(entry, Json))
+        return _read(message)
 
 
 def _read(message: Json) -> Message:

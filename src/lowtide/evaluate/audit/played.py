@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from lowtide.dialects.anthropic import Anthropic, messages, request
+from lowtide.dialects.anthropic import Anthropic, request
 from lowtide.dialects.anthropic.reply import WholeSplicer
-from lowtide.dialects.base import Dressing, Edit, Entry, Reply, Request, Splicer, Wire
-from lowtide.dialects.wire import dumps
+from lowtide.dialects.base import Dressing, Entry, Reply, Request, Splicer, Wire
 from lowtide.evaluate.audit.script import Script
 
 
@@ -34,12 +33,8 @@ class Played(Anthropic):
         """Each request, but for its entries."""
         self.reply = Reply()
         """The one that is read next."""
-        self.read, self.mark, self._edited = script.read, script.marked, script.edited
+        self.read, self.mark, self.edit = script.entries.read, script.entries.mark, script.entries.edit
         self._rendered: tuple[Dressing, Wire] | None = None
-
-    def edit(self, entry: Entry, edit: Edit) -> bytes:
-        key = entry, dumps(edit)
-        return self._edited.get(key) or self._edited.setdefault(key, messages.edit(entry, edit))
 
     def render(self, request: Request, entries: Sequence[Entry], dressing: Dressing) -> Wire:
         """Without the history."""

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-import msgspec
 from msgspec import Struct
 
 from lowtide.core.conversation import strings
-from lowtide.dialects.anthropic.messages import as_blocks, lifetime
-from lowtide.dialects.base import Entry
+from lowtide.dialects.anthropic.messages import Json, as_blocks, lifetime
 from lowtide.sweep.coref import Key
 
 BLOCK_TOKENS = 8
@@ -33,12 +31,12 @@ class Counted(Struct, frozen=True, gc=False):
     """What the provider could clear of it."""
 
 
-def count(ratio: float, entry: Entry, cleared: tuple[Key, ...]) -> Counted:
+def count(message: Json, ratio: float, cleared: tuple[Key, ...]) -> Counted:
     texts, calls = [], []
     items: list[Key] = []
     size = positions = mark = 0
     previous = ""
-    for block in msgspec.json.decode(entry)["content"]:
+    for block in message["content"]:
         if (kind := block["type"]) == "thinking":
             size += round(len(block["thinking"]) / ratio)
             continue

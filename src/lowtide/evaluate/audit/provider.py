@@ -112,7 +112,7 @@ class Provider:
             self._read_from(bisect_right(self._prefixes, untouched, key=_calls) - 1)
 
     def _read_from(self, start: int) -> None:
-        prefixes, visible, counted, oldest = self._prefixes, self.visible, self._script.counted, self._clearing[0]
+        prefixes, visible, counted, oldest = self._prefixes, self.visible, self._script.entries.count, self._clearing[0]
         if (last := prefixes[start]) is not prefixes[-1]:
             del prefixes[start + 1 :], visible[last.text :]
             self._marks = {at: seconds for at, seconds in self._marks.items() if at <= start}

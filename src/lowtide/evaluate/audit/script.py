@@ -1,8 +1,7 @@
 """A recording made ready to play: the requests that its client sent, when, and what came back."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import median
 from typing import Literal
@@ -17,12 +16,12 @@ from lowtide.dialects.wire import dumps
 from lowtide.economics import models
 from lowtide.economics.forecast import PLAUSIBLE
 from lowtide.evaluate.audit import needs
-from lowtide.evaluate.audit.prompts import BLOCK_TOKENS, Counted, count, tokens
+from lowtide.evaluate.audit.entries import Entries
+from lowtide.evaluate.audit.prompts import BLOCK_TOKENS, tokens
 from lowtide.evaluate.audit.reducing import Results
 from lowtide.evaluate.logs import Recording, Turn, Usage
 from lowtide.evaluate.logs.recording import Json
 from lowtide.ledger.books import HIT
-from lowtide.sweep.coref import Key
 
 Provider = Literal["anthropic", "openai"]
 
@@ -64,11 +63,7 @@ class Script(Struct, frozen=True, kw_only=True):
     beats: list[Beat]
     inherited: int
     subagent: bool
-    # What its replays have in common, so that each piece of work on its texts is done once.
-    counted: Callable[[Entry, tuple[Key, ...]], Counted]
-    read: Callable[..., Message]
-    marked: Callable[..., bytes | None]
-    edited: dict[tuple[Entry, bytes], bytes] = {}
+    entries: Entries
     reduced: dict[object, Results] = {}
 
     def requests(self) -> Iterator[tuple[Beat, list[Entry]]]:
@@ -118,7 +113,7 @@ def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
     size += unlogged
 
     beats: list[Beat] = []
-    history = needs.Needs()
+    history, entries = needs.Needs(), Entries(ratio)
     for number, (turn, at) in enumerate(zip(recording.turns, ats, strict=True)):
         prompt, reply = recording.messages[2 * number : 2 * number + 2]
         # What the next prompt counts and the log lacks, such as reasoning and images, is carried as reasoning.
@@ -129,7 +124,7 @@ def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
         content = [reasoning] * bool(unseen or model.rules.bound) + reply["content"]
         output = max(sizes[2 * number + 1], turn.usage.output if turn.usage else 0)  # some logs count too few
         history.add(read[2 * number])
-        wires = dumps(prompt), dumps(reply | {"content": content})
+        wires = entries.encode(prompt), entries.encode(reply | {"content": content})
         said = read[2 * number + 1]
         beats.append(Beat(at, ats[number - lasted[number]], *wires, bool(said.calls), output, history.add(said)))
     return Script(
@@ -142,9 +137,7 @@ def prepare(recording: Recording, model: models.Model, own: bool) -> Script:
         beats=beats,
         inherited=recording.inherited,
         subagent=recording.subagent,
-        counted=cache(partial(count, ratio)),
-        read=cache(messages.read),
-        marked=cache(messages.mark),
+        entries=entries,
     )
 
 
