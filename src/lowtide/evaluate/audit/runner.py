@@ -23,6 +23,9 @@ from lowtide.dialects.wire import dumps
 from lowtide.evaluate import logs
 from lowtide.evaluate.audit import heldout, needs, prompts, replay, script, survey
 
+CHUNKS = 16
+"""Files go to each worker in about so many lots: a small one is read faster than it is handed over."""
+
 Progress = Callable[[str, int, int], None]
 """Told a stage, how much of it is done, and out of how much."""
 
@@ -73,7 +76,8 @@ def cores() -> int:
 def run(files: Sequence[Path], options: Options, workers: int, progress: Progress) -> Findings:
     findings, outlines = Findings(), []
     with _mapper(min(workers, len(files))) as each:
-        for done, (path, found) in enumerate(zip(files, each(survey.outline, files), strict=True), 1):
+        surveyed = each(survey.outline, files, chunksize=1 + len(files) // (CHUNKS * workers))
+        for done, (path, found) in enumerate(zip(files, surveyed, strict=True), 1):
             if isinstance(found, str):
                 findings.skipped[str(path)] = found
             else:
@@ -94,7 +98,7 @@ def run(files: Sequence[Path], options: Options, workers: int, progress: Progres
 def _mapper(workers: int) -> Iterator[Callable[..., Iterator[Any]]]:
     """Ctrl-C is for the parent to handle."""
     if workers <= 1:
-        yield map
+        yield lambda work, items, chunksize=1: map(work, items)
         return
     # A fork has everything imported already, but is safe only on Linux and with no other thread.
     method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
