@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -23,8 +24,10 @@ from lowtide.dialects.wire import dumps
 from lowtide.evaluate import logs
 from lowtide.evaluate.audit import heldout, needs, prompts, replay, script, survey
 
-CHUNKS = 16
-"""Files go to each worker in about so many lots: a small one is read faster than it is handed over."""
+KEPT_BYTES = 200_000_000
+"""So much of what the survey has read is kept for the replays. The rest is read again."""
+LOT = 4
+"""Files that a worker surveys at a time: a small one is read faster than it is handed over."""
 
 Progress = Callable[[str, int, int], None]
 """Told a stage, how much of it is done, and out of how much."""
@@ -74,17 +77,19 @@ def cores() -> int:
 
 
 def run(files: Sequence[Path], options: Options, workers: int, progress: Progress) -> Findings:
-    findings, outlines = Findings(), []
+    findings, outlines, kept, room = Findings(), [], {}, KEPT_BYTES
     with _mapper(min(workers, len(files))) as each:
-        surveyed = each(survey.outline, files, chunksize=1 + len(files) // (CHUNKS * workers))
+        surveyed = each(survey.outline, files, chunksize=LOT)
         for done, (path, found) in enumerate(zip(files, surveyed, strict=True), 1):
             if isinstance(found, str):
                 findings.skipped[str(path)] = found
             else:
-                outlines.append((path, found))
+                outlines.append((path, found[0]))
+                kept[path] = found[1] if (room := room - len(found[1])) >= 0 else b""
             progress("Reading files", done, len(files))
-        jobs, done = sorted(survey.plan(outlines), key=lambda job: -job.turns), 0  # so that all end together
-        progress("Replaying turns", done, total := sum(job.turns for job in jobs))
+        jobs = [replace(job, pickled=kept[job.path]) for job in survey.plan(outlines)]
+        jobs.sort(key=lambda job: -job.turns)  # so that all end together
+        progress("Replaying turns", done := 0, total := sum(job.turns for job in jobs))
         for job, results in zip(jobs, each(partial(_play, options), jobs), strict=True):
             if isinstance(results, str):
                 findings.skipped[str(job.path)] = results
@@ -123,7 +128,7 @@ def _uncollected() -> Iterator[None]:
 def _play(options: Options, job: survey.Job) -> list[Result] | str:
     """A string says why the file is left out."""
     try:
-        recordings = logs.read(job.path)
+        recordings = pickle.loads(job.pickled) if job.pickled else logs.read(job.path)
         if any(p.index >= len(recordings) or len(recordings[p.index].turns) < p.turns for p in job.parts):
             return "it changed while it was being read"
         return [

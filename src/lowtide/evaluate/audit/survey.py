@@ -1,5 +1,6 @@
 """A first reading of every log: in what order to play them, what each has copied, and what came before it."""
 
+import pickle
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -14,7 +15,7 @@ from lowtide.evaluate.logs.copies import fingerprints
 
 
 class Outline(Struct, frozen=True):
-    """All that planning needs of one recording, so that only a worker ever holds its text."""
+    """All that planning needs of one recording."""
 
     started: float
     inherited: int
@@ -35,18 +36,25 @@ class Part(Struct, frozen=True):
 class Job(Struct, frozen=True):
     path: Path
     parts: list[Part]
+    pickled: bytes = b""
+    """The file's recordings, if there was room to keep them. They load several times faster than it is read."""
 
     @property
     def turns(self) -> int:
         return sum(part.turns - part.inherited for part in self.parts)
 
 
-def outline(path: Path) -> list[Outline] | str:
-    """A string says why the file cannot be read."""
+def outline(path: Path) -> tuple[list[Outline], bytes] | str:
+    """With the recordings as `Job.pickled`. A string says why the file cannot be read."""
     try:
-        return [Outline(r.started or 0.0, r.inherited, fingerprints(r), list(waits(r))) for r in logs.read(path)]
+        recordings = logs.read(path)
     except logs.Unreadable as error:
         return str(error)
+    outlines = [Outline(r.started or 0.0, r.inherited, fingerprints(r), list(waits(r))) for r in recordings]
+    try:
+        return outlines, pickle.dumps(recordings)
+    except RecursionError:
+        return outlines, b""
 
 
 def waits(recording: logs.Recording) -> Iterator[tuple[str, ...]]:
