@@ -4,11 +4,12 @@ import json
 
 import pytest
 from behaviour.agents import events
+from msgspec import Raw
 
 from lowtide.core.markers import EXPAND_TOOL
 from lowtide.dialects.base import Edit, Usage
 from lowtide.dialects.routes import CHAT, CHATGPT_API, OPENAI_API, RESPONSES, provider_of, upstream_for
-from lowtide.dialects.wire import Unreadable
+from lowtide.dialects.wire import Unreadable, prepended
 from lowtide.economics.models import resolve
 
 
@@ -74,6 +75,17 @@ def test_too_long_in_each_servers_words(words):
 def test_what_is_no_request_is_unreadable(dialect, body):
     with pytest.raises(Unreadable):
         dialect.parse(body, {})
+
+
+@pytest.mark.parametrize("tools", [None, b"null", b"[]", b"[ \n]", b'[\n {"a": 1} ]', b"[[],2]"])
+def test_a_tool_goes_in_front_of_any_list_of_them(tools):
+    fields = {"tools": Raw(tools)} if tools else {}
+    assert json.loads(bytes(prepended(b"0", fields, "tools"))) == [0, *(json.loads(tools or b"[]") or [])]
+
+
+def test_tools_that_are_no_list_are_not_replaced():
+    with pytest.raises(Unreadable):
+        prepended(b"0", {"tools": Raw(b'"[x]"')}, "tools")
 
 
 def test_a_stream_with_no_expand_call_passes_byte_for_byte():

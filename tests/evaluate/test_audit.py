@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 
 from lowtide.cli.main import app
 from lowtide.errors import UserError
+from lowtide.evaluate import logs
+from lowtide.evaluate.audit import runner
 
 MODEL = "claude-sonnet-5"
 PRICES = "{input: 2, output: 10, cache_read: 0.2, cache_write: 2.5, cache_write_long: 4}"
@@ -260,6 +262,15 @@ def test_bad_arguments(save, tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match=message):
         invoke(*arguments)
+
+
+def test_a_log_is_read_again_only_if_there_is_no_room_to_keep_it(save, monkeypatch):
+    path, read, reads = save("one.json", transcript()), logs.read, []
+    monkeypatch.setattr(logs, "read", lambda path: reads.append(path) or read(path))
+    kept = audit(path)
+    assert len(reads) == 1
+    monkeypatch.setattr(runner, "KEPT_BYTES", 1000)
+    assert (audit(path), len(reads)) == (kept, 3)
 
 
 def test_the_number_of_cores_changes_nothing(save):

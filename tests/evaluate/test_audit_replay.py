@@ -3,6 +3,7 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from lowtide.config import Config
 from lowtide.config.files import validate
@@ -15,6 +16,7 @@ from lowtide.evaluate.audit.provider import Provider
 from lowtide.evaluate.audit.replay import Replay
 from lowtide.evaluate.logs import Recording, Turn
 from lowtide.sweep import sweeper
+from lowtide.sweep.planner import Planner
 
 
 def recording(seed, turns=60):
@@ -88,6 +90,19 @@ def test_sharing_work_between_presets_changes_no_bill(model):
         together = [Replay(shared, config, {}).run() for config in configs]
     assert together == [Replay(prepared(played, model), config, {}).run() for config in configs]
     assert together[0].components["dedup"] > 0
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5", "claude-opus-5-6", "gpt-5.4"])
+@pytest.mark.parametrize("sweep", [{}, {"patience": 0}, {"caution": 0}])
+def test_dismissing_hopeless_sweeps_changes_no_bill(monkeypatch, model, sweep):
+    busy = replace(recording(4, 120), turns=[Turn(5.0 * n) for n in range(120)])
+    played, config = prepared(busy, model), validate({"sweep": sweep})
+    hopeless, reasons = Planner.hopeless, []
+    monkeypatch.setattr(Planner, "hopeless", lambda *asked: reasons.append(hopeless(*asked)) or reasons[-1])
+    quick = Replay(played, config, {}).run()
+    monkeypatch.setattr(Planner, "hopeless", lambda *_: "")
+    assert quick == Replay(played, config, {}).run()
+    assert quick.sweeps and any(reasons)
 
 
 def test_the_running_count_of_what_is_sweepable_is_that_of_a_fresh_one(monkeypatch):

@@ -35,6 +35,22 @@ async def test_stuck_jobs_hold_up_neither_the_loop_nor_a_free_thread_and_a_cance
         assert ran == ["waiting"]
 
 
+async def test_a_job_starts_at_once_only_on_a_quiet_loop(monkeypatch):
+    monkeypatch.setattr("lowtide.gateway.background.QUIET_SECONDS", 3600)
+    with closing(Background(5)) as background:
+        first, second = background.call(int, "1"), background.call(int, "2")
+        assert (first.done(), second.done()) == (True, False)
+        assert await second == 2
+
+
+async def test_a_job_that_overruns_is_given_up():
+    with closing(Background(0.001)) as background:
+        release = threading.Event()
+        with pytest.raises(TimeoutError):
+            await background.within(0.01, release.wait, 5)
+        release.set()
+
+
 async def test_replies_that_end_together_are_booked_in_one_transaction(proxy, provider, monkeypatch):
     agents = [Agent(proxy, provider, task=f"Job {number}.") for number in range(5)]
     for agent in agents:
