@@ -2,7 +2,8 @@
 
 A conversation of each size grows by one tool call and its 1.5 kB output a turn. Each request is sent both straight to
 a canned upstream in another process and through the host, and the difference is taken; all of a call to /compact is
-added time. Replies are not streamed. The default preset runs, planner included, but no batch is large enough to sweep.
+added time. Replies are not streamed. The default preset runs, but no batch is large enough to sweep, so the planner
+dismisses each sweep without working it out, as it does on most warm turns.
 """
 
 import argparse

@@ -1,15 +1,11 @@
 """Where a request's cache breakpoints go, and how long they last. None of this changes what the model reads."""
 
-from operator import attrgetter
-
 from msgspec import Struct
 
 from lowtide.cache.idle import long_lifetime_gain, outlook
 from lowtide.config import Config
 from lowtide.core.situation import Situation
 from lowtide.economics.forecast import HEAD, Forecast
-
-_positions = attrgetter("message.positions")
 
 
 class Breakpoints(Struct, kw_only=True):
@@ -33,9 +29,7 @@ def of_client(situation: Situation) -> Breakpoints:
     request, rules, tip = situation.request, situation.model.rules, len(situation.thread.steps) - 1
     history = situation.history
     marks = ({HEAD: request.head_marks[-1]} if request.head_marks else {}) | history.marks
-    used = len(request.head_marks)
-    for at in history.marks:
-        used += len(history.stamps[at].marks)
+    used = len(request.head_marks) + sum(len(history.stamps[at].marks) for at in history.marks)
     if request.auto_mark or (rules.implicit and rules.cache_seconds):
         marks[tip] = request.auto_mark or rules.cache_seconds
         used += 1
@@ -83,8 +77,8 @@ def anchor(situation: Situation, plan: Breakpoints, forecast: Forecast) -> None:
     swept = len(thread.sweeps) > (standing.sweeps if standing else 0)
     if standing and forecast.live and (swept or "cacheinject" in situation.active):
         entry = forecast.live[-1]
-        nearest = min(filter(entry.__le__, plan.all), default=entry)
-        distance = sum(map(_positions, thread.steps[entry + 1 : nearest + 1]))
+        nearest = min((at for at in plan.all if at >= entry), default=entry)
+        distance = sum(step.message.positions for step in thread.steps[entry + 1 : nearest + 1])
         if entry > HEAD and distance >= situation.model.rules.lookback - 4:  # hidden rounds and notes add a few
             wanted.append(entry)
             situation.meter.add("cacheinject", "acts/fresh", not swept)

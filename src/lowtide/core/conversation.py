@@ -1,7 +1,7 @@
 """A conversation as the core sees it, whatever the provider's wire format."""
 
 from collections.abc import Callable
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
@@ -18,14 +18,14 @@ class Call(Struct, frozen=True, dict=True):
     name: str
     input: dict[str, Any]
 
-    @cached_property
+    @property
     def text(self) -> str:
         """Its input as a model reads it."""
-        return strings(self.input)
+        return _text(self)
 
 
 def once_a_call(work: Callable[[C], T]) -> Callable[[C], T]:
-    """Keeps what `work` makes of a call with that call. It should be small, or part of the input already."""
+    """Keeps what `work` makes of a call with that call. It should be no larger than the input."""
     name = f"{work.__module__}.{work.__name__}"
 
     @wraps(work)
@@ -37,6 +37,11 @@ def once_a_call(work: Callable[[C], T]) -> Callable[[C], T]:
         return facts[name]  # type: ignore[no-any-return]
 
     return known
+
+
+@once_a_call
+def _text(call: Call) -> str:
+    return strings(call.input)
 
 
 class Output(Struct, frozen=True):

@@ -70,7 +70,7 @@ def _entries(situation: Situation, plan: breakpoints.Breakpoints) -> Sequence[En
     changes = outgoing.changes(thread, history)
     for at in history.marks.keys() - thread.folded if plan.long else ():
         changes[at] = history.dialect.retime(changes.get(at) or history.entry(at), plan.all[at])
-    for at in filter(HEAD.__lt__, plan.added):
+    for at in [at for at in plan.added if at > HEAD]:
         entry = changes[at] if at in changes else history.entry(at)
         if entry and (marked := history.dialect.mark(entry, plan.all[at])):
             changes[at] = marked

@@ -1,7 +1,6 @@
 """A request's messages, and the hash chain over them that keys the journal."""
 
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -32,7 +31,7 @@ class Chain(Struct, kw_only=True):
 
     def fields(self) -> dict[str, Any]:
         """Those of a `Chain` alone, not copied."""
-        return dict(zip(Chain.__struct_fields__, _of_chain(self), strict=True))
+        return {name: getattr(self, name) for name in Chain.__struct_fields__}
 
     def first(self, count: int) -> "Chain":
         return Chain(
@@ -51,9 +50,6 @@ class Chain(Struct, kw_only=True):
         self.hashes.append(hash)
         self.stamps.append(stamp)
         self.reasonings.append(stamp.reasoning)
-
-
-_of_chain = attrgetter(*Chain.__struct_fields__)
 
 
 class History(Chain):

@@ -179,11 +179,10 @@ class Thread:
                 chars=len(call.text),
                 fetched=in_rounds and call.name == EXPAND_TOOL,
             )
-        media = 0
+        media = _media_chars(message)
         for slot, output in enumerate(message.outputs):
             if asked := self._open.pop(output.call_id, None):
                 shown, call = edit.outputs.get(slot, output.text), asked.call
-                media = media or (_media_chars(message) if output.blocks else 0)
                 outputs.append(replace(output, call_id=call.id, text=shown))
                 self.items[call.id, "output"] = replace(
                     asked,
@@ -234,5 +233,7 @@ class Thread:
 
 def _media_chars(message: Message) -> int:
     """What each output that holds more than text weighs besides."""
+    if not (with_media := [output for output in message.outputs if output.blocks]):
+        return 0
     media = message.chars - sum(map(len, message.texts)) - sum(len(output.text) for output in message.outputs)
-    return media // sum(output.blocks is not None for output in message.outputs)
+    return media // len(with_media)

@@ -18,9 +18,8 @@ def _crosses(name: str, value: str) -> bool:
 
 def to_provider(headers: Pairs) -> dict[str, str]:
     out: dict[str, str] = {}
-    for spelling, value in headers:
-        name = spelling.lower()
-        if name not in ("host", "accept-encoding", "expect") and _crosses(name, value) and not name.startswith(OWN):
+    for name, value in ((name.lower(), value) for name, value in headers):
+        if _crosses(name, value) and name not in ("host", "accept-encoding", "expect") and not name.startswith(OWN):
             out[name] = f"{out[name]},{value}" if name in out else value
     return out
 

@@ -5,7 +5,6 @@ nothing, the two are therefore equal.
 """
 
 from collections import defaultdict
-from operator import itemgetter
 
 from lowtide.core.turn import Turn
 from lowtide.dialects.base import Usage
@@ -14,7 +13,7 @@ from lowtide.economics.models import Rates
 
 
 def hidden_tokens(tally: dict[str, tuple[int, int]], ratio: float) -> int:
-    return round(sum(map(itemgetter(1), tally.values())) / ratio)
+    return round(sum([chars for _, chars in tally.values()]) / ratio)
 
 
 def direct_is_warm(turn: Turn) -> bool:

@@ -1,7 +1,6 @@
 """Who may talk to the proxy. A web page must not, whether by its own origin or by rebinding a name to loopback."""
 
 from collections.abc import Container
-from functools import lru_cache
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -9,18 +8,14 @@ from aiohttp import web
 from lowtide.gateway.upstream import is_loopback
 
 
-@lru_cache(maxsize=16)
-def _name(host: str) -> str:
-    try:
-        return urlsplit(f"//{host}").hostname or ""
-    except ValueError:
-        return ""
-
-
 def objection(request: web.Request, allowed_hosts: Container[str] | None) -> str:
     """Why the request is refused, or "". None allows every Host."""
     host, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
-    if "@" in host or not (allowed_hosts is None or is_loopback(name := _name(host)) or name in allowed_hosts):
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        name = ""
+    if "@" in host or not (allowed_hosts is None or is_loopback(name) or name in allowed_hosts):
         return "this Host is not in `allowed_hosts`"
     if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
         return "requests from other origins are refused"

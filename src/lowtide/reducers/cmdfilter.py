@@ -46,10 +46,7 @@ class Filter:
         self.keep = [FAILURE, *map(re.compile, rule.keep)]
 
     def applies(self, command: str, text: str) -> bool:
-        for sign in self.rule.output:
-            if sign in text:
-                return True
-        return bool(self.command and self.command.search(command))
+        return any(map(text.__contains__, self.rule.output)) or bool(self.command and self.command.search(command))
 
     def hides(self, line: str) -> bool:
         return any(p.match(line) for p in self.hide) and not any(p.search(line) for p in self.keep)

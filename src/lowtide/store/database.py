@@ -77,7 +77,7 @@ class Database:
             connection.commit()
 
     @contextmanager
-    def cursor(self, writes: bool = False) -> Iterator[DBAPICursor]:
+    def cursor(self) -> Iterator[DBAPICursor]:
         """One transaction on the driver's own cursor."""
         driver, at_hand, connection = self.engine.dialect.loaded_dbapi, self._at_hand, None
         try:
@@ -85,17 +85,11 @@ class Database:
                 connection = at_hand.pop()
             except IndexError:
                 connection = self.engine.raw_connection()
-            cursor = connection.cursor()
-            if not self._local:
-                yield cursor
-                return connection.commit()
-            if writes:  # the driver would compile its own BEGIN and COMMIT anew each time
-                cursor.execute("BEGIN")
-            yield cursor
-            if writes:
-                cursor.execute("COMMIT")
-            at_hand.append(connection)
-            connection = None
+            yield connection.cursor()
+            connection.commit()
+            if self._local:
+                at_hand.append(connection)
+                connection = None
         except driver.IntegrityError as error:
             raise Conflict from error
         except (driver.Error, SQLAlchemyError) as error:

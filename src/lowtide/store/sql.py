@@ -65,7 +65,7 @@ class SqlStore(Database):
                 steps[sql.put_original][tenant, id, batch.conversation] = values
             for line in batch.lines:
                 steps[sql.put_line][len(steps[sql.put_line]),] = _line(tenant, line)
-        with self.turn_to_write(), self.cursor(writes=True) as cursor:
+        with self.turn_to_write(), self.cursor() as cursor:
             for statement, rows in steps.items():
                 if rows:  # in order, so that two replicas take their locks in the same order
                     cursor.executemany(statement, [rows[key] for key in sorted(rows)])

@@ -146,8 +146,7 @@ class Replay:
         rate = self._bill.charge(self._script, billed, beat.output)
         for component, carried in self._carried.items():
             self._charge_expand(component, carried * rate)
-        if beat.needs:
-            self._fetch(beat.needs, billed.usage.input)
+        self._fetch(beat.needs, billed.usage.input)
 
     def _fetch(self, needs: Sequence[Need], prompt: int) -> None:
         """A miss costs one more request, and the whole of each item that it needs comes back and stays."""
