@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from lowtide.config import Config
 from lowtide.config.files import validate
+from lowtide.core.journal import Journal
 from lowtide.core.pure import reusing
 from lowtide.core.thread import Thread
 from lowtide.dialects.wire import dumps
@@ -15,6 +16,7 @@ from lowtide.evaluate.audit import script, survey
 from lowtide.evaluate.audit.provider import Provider
 from lowtide.evaluate.audit.replay import Replay
 from lowtide.evaluate.logs import Recording, Turn
+from lowtide.store import open_store
 from lowtide.sweep import sweeper
 from lowtide.sweep.planner import Planner
 
@@ -103,6 +105,17 @@ def test_dismissing_hopeless_sweeps_changes_no_bill(monkeypatch, model, sweep):
     monkeypatch.setattr(Planner, "hopeless", lambda *_: "")
     assert quick == Replay(played, config, {}).run()
     assert quick.sweeps and any(reasons)
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5", "claude-opus-5-6", "gpt-5.6"])
+def test_a_replay_decides_as_it_would_on_the_real_journal_and_store(monkeypatch, tmp_path, model):
+    played = prepared(recording(2, 90), model)
+    quick, store = Replay(played, Config(), {}).run(), open_store(tmp_path, None)
+    monkeypatch.setattr("lowtide.evaluate.audit.replay.OneThread", Journal)
+    monkeypatch.setattr("lowtide.evaluate.audit.replay.Scratch", lambda lessons: store)
+    real = Replay(played, Config(), {}).run()
+    store.engine.dispose()
+    assert quick == real and real.sweeps and real.pings
 
 
 def test_the_running_count_of_what_is_sweepable_is_that_of_a_fresh_one(monkeypatch):

@@ -49,10 +49,15 @@ class Engine:
     """Safe to call from several threads. It blocks only on the store that it is handed. `timer` is that of `Meter`."""
 
     def __init__(
-        self, config: Config, store: Store, timer: Callable[[], float] | None, reducers: Sequence[Reducer] | None = None
+        self,
+        config: Config,
+        store: Store,
+        timer: Callable[[], float] | None,
+        reducers: Sequence[Reducer] | None = None,
+        journal: type[Journal] = Journal,
     ) -> None:
         self.config, self.store = config, store
-        self.journal = Journal(store, config.components.coref, config.held_mb * 1_000_000)
+        self.journal = journal(store, config.components.coref, config.held_mb * 1_000_000)
         self.read = Reader()
         self.meter: Callable[[], Meter] = partial(Meter, timer)
         self._active = frozenset(config.active)

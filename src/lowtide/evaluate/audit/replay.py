@@ -22,7 +22,7 @@ from lowtide.evaluate.audit.prompts import tokens
 from lowtide.evaluate.audit.provider import Billed, Provider
 from lowtide.evaluate.audit.reducing import sharing
 from lowtide.evaluate.audit.script import Beat, Script
-from lowtide.evaluate.audit.store import Scratch
+from lowtide.evaluate.audit.store import OneThread, Scratch
 from lowtide.sweep.coref import Key
 
 PARTS = ("reads", "writes", "expiry", "uncached", "output", "pings", "expands")
@@ -81,7 +81,7 @@ class Replay:
 
     def __init__(self, script: Script, config: Config, lessons: Mapping[str, float]) -> None:
         self._script, self._provider, self._dialect = script, Provider(script), Played(script)
-        self.engine = Engine(config, Scratch(lessons), None, sharing(config, script.reduced))
+        self.engine = Engine(config, Scratch(lessons), None, sharing(config, script.reduced), OneThread)
         self._history = history = self.engine.read.follow(LOCAL, self._dialect, self._dialect.head)
         self._inbound = Inbound(
             dialect=self._dialect, body=script.head, headers={}, tenant=LOCAL, upstream="replay", history=history

@@ -1,39 +1,56 @@
-"""The store of one replay: in memory, for one tenant, and gone afterwards."""
+"""The journal and the store of one replay: in memory, for one tenant, and gone afterwards."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from lowtide.core.ports import Batch, Line, Nodes, Original
-from lowtide.errors import Conflict
+from lowtide.core.history import History
+from lowtide.core.journal import Journal, Resumed
+from lowtide.core.ports import Batch, Line, Nodes, Original, Store
+from lowtide.core.thread import Thread
+from lowtide.sweep import coref
+
+
+class OneThread(Journal):
+    """Every request of a replay extends the one before, and nobody else writes, so nothing has to be looked up."""
+
+    def __init__(self, store: Store, evidence: coref.Settings, held_bytes: int) -> None:
+        super().__init__(store, evidence, held_bytes)
+        self._thread: Thread | None = None
+        self._left: Nodes = {}
+        """By the last reply, or by a ping after it."""
+
+    def resume(self, history: History, borrow: bool) -> Resumed:
+        return Resumed(self._thread or Thread(history.dialect, self._evidence), self._left, store_down=False)
+
+    def hold(self, thread: Thread) -> None:
+        self._thread = thread
+
+    def record(self, *batches: Batch, otherwise: str = "keep") -> None:
+        for batch in batches:
+            self._left = {row.key: {row.slot: row.value} for row in batch.rows} or self._left
+        self._store.write(*batches)
 
 
 class Scratch:
+    """It keeps no journal rows."""
+
     def __init__(self, lessons: Mapping[str, float]) -> None:
         self._lessons = lessons
-        self._nodes: Nodes = {}
         self._originals: dict[str, Original] = {}
         self._tips: dict[str, bytes] = {}
         self._own_calls: list[Line] = []
 
     def read(self, tenant: str, keys: Sequence[bytes]) -> Nodes:
-        return {key: self._nodes[key].copy() for key in keys if key in self._nodes}
+        return {}
 
     def write(self, *batches: Batch) -> None:
         for batch in batches:
-            self._write(batch)
-
-    def _write(self, batch: Batch) -> None:
-        """A replay is its journal's only writer, so a conflict is a fault, and nothing is undone."""
-        for row in batch.rows:
-            node = self._nodes.setdefault(row.key, {})
-            if row.slot not in node or row.on_conflict == "replace":
-                node[row.slot] = row.value
-            elif row.on_conflict == "fail":
-                raise Conflict
-        if batch.tip:
-            self._tips[batch.thread] = batch.tip
-        for original in batch.originals:
-            self._originals.setdefault(original.id, original)
-        self._own_calls += [line for line in batch.lines if line.kind != "turn"]
+            if batch.tip:
+                self._tips[batch.thread] = batch.tip
+            for original in batch.originals:
+                self._originals.setdefault(original.id, original)
+            for line in batch.lines:
+                if line.kind != "turn":
+                    self._own_calls.append(line)
 
     def original(self, tenant: str, id: str) -> Original | None:
         return self._originals.get(id)
