@@ -1,9 +1,12 @@
-"""`hosts.py [--turns N] [--sizes KB ...]`: the time that each host adds to a turn with no sweep, as a Markdown table.
+"""`hosts.py [--turns N] [--sizes KB ...] [--pause MS]`: the time that each host adds to a turn with no sweep.
 
 A conversation of each size grows by one tool call and its 1.5 kB output a turn. Each request is sent both straight to
 a canned upstream in another process and through the host, and the difference is taken; all of a call to /compact is
 added time. Replies are not streamed. The default preset runs, but no batch is large enough to sweep, so the planner
 dismisses each sweep without working it out, as it does on most warm turns.
+
+A pause follows each request, as when an agent runs its tool, and lets the processor's caches go cold. With `--pause 0`
+requests follow one another at once, as the judge sends them.
 """
 
 import argparse
@@ -30,7 +33,7 @@ from aiohttp import web
 import lowtide
 
 NEVER_SWEEP = {"components": {"coref": {"min_batch_frac": 1.0}}}
-OLD_OUTPUT, NEW_OUTPUT, WARM_UP = 4000, 1500, 3
+OLD_OUTPUT, NEW_OUTPUT, WARM_UP, PAUSE_MS = 4000, 1500, 3, 5
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 SYSTEM = "You are a careful engineer. " * 100
 
@@ -127,12 +130,12 @@ def proxy(home, config):
             child.terminate()
 
 
-def timed(client, url, body, id):
+def timed(client, url, body, id, pause=PAUSE_MS):
     began = time.perf_counter()
     response = client.post(url, content=body, headers={"content-type": "application/json", "x-call": id})
     elapsed = 1000 * (time.perf_counter() - began)
     assert response.status_code == 200 and "x-lowtide-reason" not in response.headers, response.text[:300]
-    time.sleep(0.005)  # an agent runs its tool here, and lowtide finishes its books
+    time.sleep(pause / 1000)
     return elapsed
 
 
@@ -159,7 +162,8 @@ def measure(api, size, turns, through, direct):
     return added[WARM_UP:]
 
 
-def main(turns, sizes):
+def main(turns, sizes, pause):
+    post = partial(timed, pause=pause)
     print("Added milliseconds a turn: median (90th percentile).\n")
     print("| API | Host |", " | ".join(f"{kb / 1000:g} MB" if kb >= 1000 else f"{kb} kB" for kb in sizes), "|")
     print("|---|---|" + "--:|" * len(sizes))
@@ -168,11 +172,11 @@ def main(turns, sizes):
         config.write_text(json.dumps(NEVER_SWEEP | {"anthropic_upstream": provider, "openai_upstream": provider}))
         with proxy(home, config) as served, lowtide.Lowtide(config=config, home=home) as tide:
             for api in APIS.values():
-                straight = partial(timed, plain, provider + api.path)
+                straight = partial(post, plain, provider + api.path)
                 hosts = {
-                    "proxy": (partial(timed, plain, served + api.path), straight),
-                    "library": (partial(timed, tide.wrap(plain), provider + api.path), straight),
-                    "`/compact`": (partial(timed, plain, f"{served}/compact"), lambda *_: 0),
+                    "proxy": (partial(post, plain, served + api.path), straight),
+                    "library": (partial(post, tide.wrap(plain), provider + api.path), straight),
+                    "`/compact`": (partial(post, plain, f"{served}/compact"), lambda *_: 0),
                 }
                 for host, ways in hosts.items():
                     runs = (measure(api, 1000 * kb, turns, *ways) for kb in sizes)
@@ -186,4 +190,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=30)
     parser.add_argument("--sizes", type=int, nargs="+", default=[50, 400, 4000], metavar="KB")
+    parser.add_argument("--pause", type=float, default=PAUSE_MS, metavar="MS")
     main(**vars(parser.parse_args()))
