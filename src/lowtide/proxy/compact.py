@@ -1,6 +1,5 @@
 """`POST /compact`."""
 
-from contextlib import suppress
 from functools import lru_cache, partial
 
 from aiohttp import web
@@ -20,7 +19,7 @@ _compactor = lru_cache(maxsize=1)(Compactor)
 
 
 @routes.post("/compact")
-async def compact(request: web.Request) -> web.StreamResponse:
+async def compact(request: web.Request) -> web.Response:
     """Whatever comes with a 200 can be forwarded: a body that lowtide cannot work on comes back as it was."""
     gateway = request.app[GATEWAY]
     provider, preset = (request.query.get(name, "").strip().lower() or None for name in ("provider", "preset"))
@@ -38,10 +37,4 @@ async def compact(request: web.Request) -> web.StreamResponse:
         said |= {f"set-{name}": value for name, value in result.headers.items()}
     said["bytes-after"] = str(len(body))
     own = {headers.OWN + name: value for name, value in said.items() if value}
-    # The headers go first, so that the caller reads them while the body is on its way.
-    response = web.StreamResponse(headers=PRIVATE | own)
-    response.content_type, response.content_length = "application/json", len(body)
-    with suppress(ConnectionError):
-        await response.prepare(request)
-        await response.write_eof(body)
-    return response
+    return web.Response(body=body, content_type="application/json", headers=PRIVATE | own)
