@@ -78,3 +78,16 @@ async def test_a_booking_that_lingers_is_made_as_soon_as_someone_waits(agent, pr
         await agent.run()
     async with proxy.http.get("/stats") as response:
         assert (await response.json())["requests"] == 3
+
+
+async def test_spare_work_does_not_go_ahead_of_a_request_that_waited_for_a_booking(agent, proxy, monkeypatch):
+    spare = []
+    monkeypatch.setattr("lowtide.gateway.gateway.SPARE_SECONDS", 3600)
+    monkeypatch.setattr(proxy.gateway, "_in_spare_time", spare.append)
+    proxy.gateway.bookings._linger = 3600
+    for _ in range(3):
+        await agent.run()
+    assert not spare
+    await proxy.gateway.bookings.wait(None)
+    await proxy.gateway.background.settle()
+    assert len(spare) == 1

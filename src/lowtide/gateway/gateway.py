@@ -80,6 +80,8 @@ class Gateway:
         self.background = Background(STAND_BY_SECONDS if store.engine.name == "sqlite" else 0)
         self._timers = Timers(self.engine, clock, self.background)
         self._turns, self._assistant = 0, None
+        self._held_up = 0
+        """Requests that wait for a booking."""
         self._heavy, self._catching_up = asyncio.Lock(), False
         self.bookings = Bookings(self.engine, self.background, self._rest, linger)
         if any(name in ASSISTED for name in config.active):
@@ -144,7 +146,11 @@ class Gateway:
 
     async def _advised(self, inbound: Inbound, send: Send) -> Turn:
         began = time.perf_counter()
-        await self.bookings.wait(inbound.tenant)
+        self._held_up += 1
+        try:
+            await self.bookings.wait(inbound.tenant)
+        finally:
+            self._held_up -= 1
         try:
             return await self._open(inbound, began=began)
         except Consult as wanted:
@@ -240,7 +246,7 @@ class Gateway:
             await ending
         if not exchange.done:
             await self.background.call(exchange.abort, why)
-        if self.background.idle:
+        if self.background.idle and not self._held_up:
             self._in_spare_time(exchange.turn)
         if self.engine.journal.behind and not self._catching_up:
             self._catching_up = True
