@@ -81,6 +81,7 @@ async def test_a_booking_that_lingers_is_made_as_soon_as_someone_waits(agent, pr
 
 
 async def test_spare_work_does_not_go_ahead_of_a_request_that_waited_for_a_booking(agent, proxy, monkeypatch):
+    await agent.work(1)  # a first reply is booked before it ends
     spare = []
     monkeypatch.setattr("lowtide.gateway.gateway.SPARE_SECONDS", 3600)
     monkeypatch.setattr(proxy.gateway, "_in_spare_time", spare.append)
